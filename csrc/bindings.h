@@ -1,0 +1,90 @@
+// Exposes kernels.h to Python. Each struct arrives as a tuple in field order, pointers as integers.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <array>
+#include <tuple>
+
+#include "kernels.h"
+
+namespace ktfast {
+
+struct Address {
+  uintptr_t value;
+  template <class T>
+  operator T*() const {
+    return reinterpret_cast<T*>(value);
+  }
+};
+
+template <size_t Count>
+using Addresses = std::array<uintptr_t, Count>;
+using LaunchFields = std::tuple<int, int, int, uintptr_t>;
+using ProblemFields = std::tuple<int64_t, int64_t, int, int, uintptr_t, uintptr_t, int>;
+using HyperFields = std::tuple<int, int, float, float>;
+
+template <class Struct, size_t Count, class... Leading>
+Struct with_addresses(const Addresses<Count>& addresses, Leading... leading) {
+  return std::apply([&](auto... each) { return Struct{leading..., Address{each}...}; }, addresses);
+}
+
+inline Launch unpack(const LaunchFields& fields) {
+  const auto [threads, isa, device, stream] = fields;
+  return {threads, isa, device, Address{stream}};
+}
+
+inline Problem unpack(const ProblemFields& fields) {
+  const auto [students, rows, slots, dim, starts, lengths, shared] = fields;
+  return {students, rows, slots, dim, Address{starts}, Address{lengths}, shared};
+}
+
+inline HyperInputs unpack(const HyperFields& fields, const Addresses<9>& addresses) {
+  const auto [rounds, lags, delta1, delta2] = fields;
+  return with_addresses<HyperInputs>(addresses, rounds, lags, delta1, delta2);
+}
+
+inline void bind_kernels(pybind11::module_& module) {
+  const pybind11::call_guard<pybind11::gil_scoped_release> unlocked;
+  module.attr("checkpoint_interval") = checkpoint_interval();
+  module.def("lanes", [](LaunchFields launch) { return lanes(unpack(launch)); });
+  module.def("memory_parts", [](LaunchFields launch, ProblemFields problem) {
+    return memory_parts(unpack(launch), unpack(problem));
+  });
+  module.def(
+      "memory_forward",
+      [](LaunchFields launch, ProblemFields problem, Addresses<5> in, Addresses<2> out) {
+        memory_forward(unpack(launch), unpack(problem), with_addresses<MemoryInputs>(in),
+                       with_addresses<ScanOutputs>(out));
+      },
+      unlocked);
+  module.def(
+      "memory_backward",
+      [](LaunchFields launch, ProblemFields problem, Addresses<5> in, Addresses<6> grad) {
+        memory_backward(unpack(launch), unpack(problem), with_addresses<MemoryInputs>(in),
+                        with_addresses<MemoryGradients>(grad));
+      },
+      unlocked);
+  module.def("hyper_workspace", [](LaunchFields launch, ProblemFields problem, int lags) {
+    return hyper_workspace(unpack(launch), unpack(problem), lags);
+  });
+  module.def(
+      "hyper_forward",
+      [](LaunchFields launch, ProblemFields problem, HyperFields sizes, Addresses<9> in,
+         uintptr_t state, Addresses<2> out) {
+        hyper_forward(unpack(launch), unpack(problem), unpack(sizes, in), Address{state},
+                      with_addresses<ScanOutputs>(out));
+      },
+      unlocked);
+  module.def(
+      "hyper_backward",
+      [](LaunchFields launch, ProblemFields problem, HyperFields sizes, Addresses<9> in,
+         Addresses<9> grad) {
+        hyper_backward(unpack(launch), unpack(problem), unpack(sizes, in),
+                       with_addresses<HyperGradients>(grad));
+      },
+      unlocked);
+}
+
+}  // namespace ktfast

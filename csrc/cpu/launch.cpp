@@ -1,0 +1,216 @@
+// Chooses the instruction set and divides students among threads.
+#include "launch.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <numeric>
+
+#include "tasks.h"
+#include "threads.h"
+
+namespace ktfast {
+
+namespace baseline {
+extern const Tasks tasks;
+}
+#ifdef KT_X86_VARIANTS
+namespace avx2 {
+extern const Tasks tasks;
+}
+namespace avx512 {
+extern const Tasks tasks;
+}
+#endif
+
+// What a team's members exchange. Two sets of buffers alternate, so one wait a sum is enough.
+struct Shared {
+  static constexpr int kMaxMembers = 8;
+  alignas(64) std::atomic<int64_t> arrivals{0};
+  alignas(64) float buffers[2][kMaxMembers][Team::kMaxExchange];
+};
+
+void Team::sum(float* values, int count) {
+  if (size == 1) return;
+  auto& buffers = shared->buffers[exchanges++ % 2];
+  std::copy_n(values, count, buffers[rank]);
+  ++shared->arrivals;
+  for (int spins = 0; shared->arrivals.load(std::memory_order_acquire) < exchanges * size; ++spins)
+    if (spins > 4096) std::this_thread::yield();
+  std::copy_n(buffers[0], count, values);
+  for (int member = 1; member < size; ++member)
+    for (int i = 0; i < count; ++i) values[i] += buffers[member][i];
+}
+
+namespace {
+
+// A thread is worth waking for about this many multiply-adds, and a team member is worth
+// waiting for each step when it takes this many from the step.
+constexpr int64_t kWorkPerThread = 1 << 18, kWorkPerMember = 1 << 16;
+
+const std::vector<const Tasks*>& available() {
+  static const std::vector<const Tasks*> all = [] {
+    std::vector<const Tasks*> found{&baseline::tasks};
+#ifdef KT_X86_VARIANTS
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+      found.push_back(&avx2::tasks);
+    if (__builtin_cpu_supports("avx512f")) found.push_back(&avx512::tasks);
+#endif
+    return found;
+  }();
+  return all;
+}
+
+const Tasks& tasks_for(const Launch& launch) { return *available().at(launch.isa); }
+
+int64_t plane(const Launch& launch, const Problem& problem) {
+  return problem.slots * ceil_div(problem.dim, lanes(launch)) * lanes(launch);
+}
+
+// Uninitialised floats for each thread, on cache lines of its own.
+class Scratch {
+ public:
+  Scratch(int threads, int64_t floats)
+      : lines_(ceil_div(floats, 16)), storage_(new Line[threads * lines_]) {}
+  float* of(int thread) const { return storage_[thread * lines_].floats; }
+
+ private:
+  struct alignas(64) Line {
+    float floats[16];
+  };
+  int64_t lines_;
+  std::unique_ptr<Line[]> storage_;
+};
+
+int64_t length(const Problem& problem, int64_t student) {
+  const Span span = problem.span(student);
+  return span.stop - span.start;
+}
+
+std::vector<int64_t> longest_first(const Problem& problem) {
+  std::vector<int64_t> order(problem.students);
+  std::iota(order.begin(), order.end(), 0);
+  if (problem.lengths)
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int64_t a, int64_t b) { return length(problem, a) > length(problem, b); });
+  return order;
+}
+
+int useful_threads(const Launch& launch, const Problem& problem, int64_t work_per_row) {
+  const int64_t work = (problem.rows + problem.students) * work_per_row;
+  return std::clamp<int64_t>(work / kWorkPerThread, 1, launch.threads);
+}
+
+int memory_threads(const Launch& launch, const Problem& problem) {
+  return useful_threads(launch, problem, 4 * plane(launch, problem));
+}
+
+// Shares are independent of each other, so threads take them as they come.
+template <class Body>
+void each_column_share(const Launch& launch, const Problem& problem, int planes, Body body) {
+  const int parts = memory_parts(launch, problem), width = lanes(launch);
+  const int vectors = ceil_div(problem.dim, width), threads = memory_threads(launch, problem);
+  const std::vector<int64_t> order = longest_first(problem);
+  const Scratch scratch(threads, planes * plane(launch, problem));
+  std::atomic<int64_t> taken{0};
+  run_threads(threads, [&](int thread) {
+    for (int64_t task; (task = taken++) < problem.students * parts;) {
+      const int part = task % parts;
+      body(ColumnShare{order[task / parts], part, vectors * part / parts * width,
+                       vectors * (part + 1) / parts * width},
+           scratch.of(thread));
+    }
+  });
+}
+
+// Students go to teams in advance, longest first to the least loaded, so that each thread sums
+// its gradients in the same order on every run.
+template <class Body>
+void each_student_in_teams(const Launch& launch, const Problem& problem, int lags, Body body) {
+  if (problem.students == 0) return;
+  const int64_t step_work = (lags ? lags + 5 : 4) * plane(launch, problem) * problem.dim;
+  const int threads = useful_threads(launch, problem, step_work);
+  const int teams = std::min<int64_t>(threads, problem.students);
+  const int members =
+      std::clamp<int64_t>(step_work / kWorkPerMember, 1,
+                          std::min({threads / teams, problem.slots, Shared::kMaxMembers}));
+  std::vector<std::vector<int64_t>> assigned(teams);
+  std::vector<int64_t> load(teams);
+  for (const int64_t student : longest_first(problem)) {
+    const auto lightest = std::min_element(load.begin(), load.end());
+    *lightest += length(problem, student) + 1;
+    assigned[lightest - load.begin()].push_back(student);
+  }
+  const std::unique_ptr<Shared[]> shared(members > 1 ? new Shared[teams] : nullptr);
+  const Scratch scratch(teams * members, hyper_planes(lags) * plane(launch, problem));
+  run_threads(teams * members, [&](int thread) {
+    Team team{thread % members, members, shared ? &shared[thread / members] : nullptr};
+    for (const int64_t student : assigned[thread / members])
+      body(student, team, scratch.of(thread), thread);
+  });
+}
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Tasks* tasks : available()) names.push_back(tasks->name);
+  return names;
+}
+
+double multiply_adds(const Launch& launch, int64_t repeats) {
+  const Tasks& tasks = tasks_for(launch);
+  std::vector<double> flops(launch.threads);
+  run_threads(launch.threads, [&](int thread) { flops[thread] = tasks.multiply_adds(repeats); });
+  return std::accumulate(flops.begin(), flops.end(), 0.0);
+}
+
+int lanes(const Launch& launch) { return tasks_for(launch).lanes; }
+int checkpoint_interval() { return kCpuInterval; }
+
+// Columns are shared out only when there are fewer students than threads.
+int memory_parts(const Launch& launch, const Problem& problem) {
+  const int64_t wanted = memory_threads(launch, problem) / std::max<int64_t>(problem.students, 1);
+  return std::clamp<int64_t>(wanted, 1, ceil_div(problem.dim, lanes(launch)));
+}
+
+void memory_forward(const Launch& launch, const Problem& problem, const MemoryInputs& in,
+                    const ScanOutputs& out) {
+  const Tasks& tasks = tasks_for(launch);
+  each_column_share(launch, problem, 1, [&](ColumnShare share, float* work) {
+    tasks.memory_forward(problem, in, out, share, work);
+  });
+}
+
+void memory_backward(const Launch& launch, const Problem& problem, const MemoryInputs& in,
+                     const MemoryGradients& grad) {
+  const Tasks& tasks = tasks_for(launch);
+  each_column_share(launch, problem, kMemoryBackwardPlanes, [&](ColumnShare share, float* work) {
+    tasks.memory_backward(problem, in, grad, share, work);
+  });
+}
+
+int64_t hyper_workspace(const Launch&, const Problem&, int) { return 0; }
+
+void hyper_forward(const Launch& launch, const Problem& problem, const HyperInputs& in,
+                   const float* state, const ScanOutputs& out) {
+  const Tasks& tasks = tasks_for(launch);
+  each_student_in_teams(launch, problem, in.lags,
+                        [&](int64_t student, Team& team, float* work, int) {
+                          tasks.hyper_forward(problem, in, state, out, student, team, work);
+                        });
+}
+
+void hyper_backward(const Launch& launch, const Problem& problem, const HyperInputs& in,
+                    const HyperGradients& grad) {
+  const Tasks& tasks = tasks_for(launch);
+  const int64_t pitch = plane(launch, problem) / problem.slots;
+  const int64_t floats = (kHistory + (in.lags ? in.lags + 1 : 0)) * pitch * pitch;
+  each_student_in_teams(launch, problem, in.lags,
+                        [&](int64_t student, Team& team, float* work, int thread) {
+                          tasks.hyper_backward(problem, in, grad, student, team, work,
+                                               grad.products + thread * floats);
+                        });
+}
+
+}  // namespace ktfast

@@ -1,0 +1,144 @@
+// What the CPU and CUDA back ends both implement. Python validates every argument first.
+//
+// Shapes: B students, L rows (one answer each), N slots, d columns, P = d rounded up to the back
+// end's `lanes`. Everything is float32 and contiguous; columns from d to P are padding.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define KT_INLINE __host__ __device__ __forceinline__
+#else
+#define KT_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace ktfast {
+
+template <class T>
+KT_INLINE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+KT_INLINE T greater(T a, T b) {
+  return a < b ? b : a;
+}
+KT_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+struct Launch {
+  int threads;  // CPU
+  int isa;      // CPU: an index into instruction_sets()
+  int device;   // CUDA
+  void* stream;
+};
+
+// A student owns rows [start, end). Those from `stop` on are padding, where outputs are zero.
+struct Span {
+  int64_t start, stop, end;
+};
+
+struct Problem {
+  int64_t students, rows;
+  int slots, dim;
+  const int64_t* starts;   // [B]; null when each student owns L / B rows
+  const int64_t* lengths;  // [B]; null when no row is padding
+  int shared_state;        // one incoming state serves all students
+
+  // Bounded here, because Python does not read lengths that live on a GPU.
+  KT_INLINE Span span(int64_t student) const {
+    const int64_t start = first_row(student), end = greater(start, first_row(student + 1));
+    const int64_t length = lengths ? greater<int64_t>(lengths[student], 0) : end - start;
+    return {start, start + lesser(length, end - start), end};
+  }
+  KT_INLINE int64_t first_row(int64_t student) const {
+    if (student == students) return rows;
+    if (!starts) return student * (rows / students);
+    return lesser(greater<int64_t>(starts[student], 0), rows);
+  }
+};
+
+struct MemoryInputs {
+  const float* weights;  // [L, N]
+  const float* erase;    // [L, d]
+  const float* add;      // [L, d]
+  const float* memory;   // [B or 1, N, d]
+  // [ceil(L / interval), N * P], or null for inference. Entry i is the memory before row
+  // i * interval, in an order of the back end's choosing. Forward writes it; backward reads it.
+  float* checkpoints;
+};
+
+struct ScanOutputs {
+  float* reads;  // [L, d]
+  float* state;  // [B, N, d], or [B, lags + 1, N, d]
+};
+
+struct MemoryGradients {
+  const float* reads;  // of the outputs
+  const float* state;
+  float* weights;  // [parts, L, N]: one partial sum for each share of the columns
+  float* erase;
+  float* add;
+  float* memory;  // [B, N, d]
+};
+
+// The order of the hypernetwork's stacked matrices; one more follows kHistory for each lag.
+enum Matrix {
+  kEraseMemory,
+  kMixMemory,
+  kAddMemory,
+  kAddMix,
+  kEraseValue,
+  kMixValue,
+  kMemoryGate,
+  kHistory
+};
+enum Bias { kEraseBias, kMixBias, kAddBias, kHistoryBias, kGateBias };
+// The planes of `gates`. kBlend is H before the rounds, and exists only with lags.
+enum Gate { kErase, kMix, kAdd, kBlend };
+// The rows of `signals`: the first four are indexed by Bias, and one for each round comes last.
+enum Signal { kPoolBiasSignal = kHistoryBias + 1, kRoundSignals };
+
+constexpr int kMaxSize = 256, kMaxRounds = 8;
+
+struct HyperInputs {
+  int rounds, lags;
+  float delta1, delta2;
+  const float* weights;   // [L, N]
+  const float* values;    // [L, d]
+  const float* matrices;  // [matrices, P, P]: [in, out] for forward, [out, in] for backward
+  const float* biases;    // [5, P]
+  const float* pool;      // [N + 1]: the weights, then the bias
+  // The tape, null for inference. Forward writes it; backward reads it.
+  float* memories;   // [L + B * (lags + 1), N, P]: per student, the incoming state oldest first,
+                     // then the memory after each row
+  float* gates;      // [3 or 4, L, N, P]
+  float* vectors;    // [L, 4 * rounds + 3, P]: see RoundTape
+  float* workspace;  // hyper_workspace() floats
+};
+
+// Python finishes the parameters' gradients from these, as sums and products over all rows.
+struct HyperGradients {
+  const float* reads;  // of the outputs
+  const float* state;
+  float* weights;
+  float* values;
+  float* incoming;  // [B, lags + 1, N, d]
+  float* pool;      // [L, N]
+  float* signals;   // [L, 5 + rounds, P]: gradients of the biases, row by row
+  // CPU: [threads, matrices, P, P], zero on entry; each thread sums the per-slot matrices'
+  // gradients. CUDA: [4, L, N, P], the gradients before the three gates' activations, then H.
+  float* products;
+  float* blend;  // CUDA with lags: shaped like `memories`, the gradient before H's sigmoid
+};
+
+int lanes(const Launch&);
+int checkpoint_interval();
+int memory_parts(const Launch&, const Problem&);
+void memory_forward(const Launch&, const Problem&, const MemoryInputs&, const ScanOutputs&);
+void memory_backward(const Launch&, const Problem&, const MemoryInputs&, const MemoryGradients&);
+
+int64_t hyper_workspace(const Launch&, const Problem&, int lags);
+void hyper_forward(const Launch&, const Problem&, const HyperInputs&, const float* state,
+                   const ScanOutputs&);
+void hyper_backward(const Launch&, const Problem&, const HyperInputs&, const HyperGradients&);
+
+}  // namespace ktfast

@@ -1,0 +1,104 @@
+"""Finds the compiled kernels for a device, and is the one place where tensors become pointers."""
+
+import importlib
+import importlib.util
+import math
+import os
+from collections.abc import Sequence
+from functools import cache
+from types import ModuleType
+
+import torch  # before the extension, so that both use PyTorch's OpenMP
+from torch import Tensor
+
+from ktfast.ops import buffers
+
+_cpu = importlib.import_module("ktfast._cpu")
+
+
+class Backend:
+    """One compiled module on one device."""
+
+    def __init__(self, kernels: ModuleType, device: torch.device, name: str, isa: int = 0) -> None:
+        self.kernels, self.device, self.name, self.isa = kernels, device, name, isa
+        self.is_cpu = kernels is _cpu
+        self._lanes: int = kernels.lanes((1, isa, 0, 0))
+
+    def pitch(self, dim: int) -> int:
+        """The row length of the kernels' own buffers."""
+        return (dim + self._lanes - 1) // self._lanes * self._lanes
+
+    def launch(self) -> tuple[int, int, int, int]:
+        if self.device.type == "cuda":
+            return 1, 0, self.device.index, torch.cuda.current_stream(self.device).cuda_stream
+        return torch.get_num_threads(), self.isa, 0, 0
+
+    def width(self) -> int:
+        """About how many students it takes to keep the device busy."""
+        return 2 * torch.get_num_threads() if self.is_cpu else 256
+
+    def empty(self, shape: Sequence[int]) -> Tensor:
+        if self.is_cpu and math.prod(shape) >= buffers.SMALLEST:
+            return buffers.empty(shape)
+        return torch.empty(shape, dtype=torch.float32, device=self.device)
+
+    def address(
+        self, tensor: Tensor | None, shape: Sequence[int], dtype: torch.dtype = torch.float32
+    ) -> int:
+        if tensor is None:
+            return 0
+        if not (
+            tensor.shape == shape
+            and tensor.dtype is dtype
+            and tensor.device == self.device
+            and tensor.is_contiguous()
+        ):
+            raise ValueError(
+                f"a ktfast kernel needs a contiguous {dtype} tensor {list(shape)} on {self.device}; "
+                f"got {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
+            )
+        return tensor.data_ptr()
+
+
+def instruction_sets() -> list[str]:
+    """Those that were built and that this processor runs, slowest first."""
+    return _cpu.instruction_sets()
+
+
+def cpu_backend(isa: str) -> Backend:
+    if isa not in instruction_sets():
+        raise ValueError(f"KTFAST_ISA must be one of {instruction_sets()} here; got {isa!r}")
+    return Backend(_cpu, torch.device("cpu"), f"fused C++ ({isa})", instruction_sets().index(isa))
+
+
+def cuda_kernels() -> ModuleType | None:
+    return (
+        importlib.import_module("ktfast._cuda")
+        if importlib.util.find_spec("ktfast._cuda")
+        else None
+    )
+
+
+@cache
+def backend_for(device: torch.device) -> Backend:
+    """The kernels for a CPU or CUDA device."""
+    if device.type == "cpu":
+        return cpu_backend(os.environ.get("KTFAST_ISA") or instruction_sets()[-1])
+    kernels = cuda_kernels()
+    if kernels is None:
+        raise RuntimeError(
+            "this build of ktfast has no CUDA kernels. Put nvcc on PATH, unset KTFAST_CUDA_ARCHS, and "
+            "run `pip install --force-reinstall --no-deps --no-cache-dir .` in ktfast's source "
+            "folder; or use the CPU (--device cpu)"
+        )
+    return Backend(kernels, device, "fused CUDA")
+
+
+def has_kernels(device: torch.device) -> bool:
+    # ROCm calls its devices "cuda" too.
+    return device.type == "cpu" or (device.type == "cuda" and torch.version.hip is None)
+
+
+def describe(device: torch.device) -> str:
+    """What runs the ops on this device."""
+    return backend_for(device).name if has_kernels(device) else "PyTorch reference (no kernel)"

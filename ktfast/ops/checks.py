@@ -1,0 +1,114 @@
+"""Argument checks. Each error names the op, the argument, what was expected and what came."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from ktfast.ops.reference import HyperParameters
+
+MAX_SIZE, MAX_ROUNDS, MAX_LAGS = 256, 8, 5
+_SINGLE = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def count(op: str, name: str, value: object, least: int, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt, Integral)):
+        raise TypeError(f"{op}: {name} must be an integer; got {value!r}")
+    if not least <= int(value) <= most:
+        raise ValueError(f"{op}: {name} must be from {least} to {most}; got {value}")
+
+
+def rounds_and_deltas(op: str, rounds: int, deltas: Sequence[float]) -> None:
+    count(op, "rounds", rounds, 0, MAX_ROUNDS)
+    if not (
+        isinstance(deltas, (tuple, list))
+        and len(deltas) == 2
+        and all(
+            isinstance(delta, (float, Real)) and -math.inf < delta < math.inf for delta in deltas
+        )
+    ):
+        raise ValueError(f"{op}: deltas must be two finite numbers; got {deltas!r}")
+
+
+def floating(op: str, name: str, value: object, ndim: int | None = None) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{op}: {name} must be a tensor; got {type(value).__name__}")
+    if value.dtype not in _SINGLE and value.dtype is not torch.float64:
+        raise TypeError(f"{op}: {name} must have a floating-point dtype; got {value.dtype}")
+    if ndim is not None and value.ndim != ndim:
+        raise ValueError(f"{op}: {name} must have {ndim} dimensions; got {list(value.shape)}")
+
+
+def like(op: str, name: str, value: Tensor, weights: Tensor, *shapes: tuple[int, ...]) -> None:
+    """`value` has one of the shapes, and goes with `weights`."""
+    if not isinstance(value, Tensor) or value.dtype is not weights.dtype:
+        floating(op, name, value)
+        if torch.float64 in (value.dtype, weights.dtype):
+            raise TypeError(f"{op}: {name} is {value.dtype}, but weights is {weights.dtype}")
+    if value.device != weights.device:
+        raise ValueError(f"{op}: {name} is on {value.device}, but weights is on {weights.device}")
+    for shape in shapes:
+        if value.ndim == len(shape) and value.shape == shape:
+            return
+    expected = " or ".join(str(list(shape)) for shape in shapes)
+    raise ValueError(f"{op}: {name} must have shape {expected}; got {list(value.shape)}")
+
+
+def sizes(
+    op: str, weights: Tensor, name: str, values: Tensor, lengths: Tensor | None, packed: bool
+) -> tuple[int, int, int]:
+    """Checks the first two inputs and `lengths`, and returns B, N and d."""
+    floating(op, "weights", weights, 2 if packed else 3)
+    floating(op, name, values, weights.ndim)
+    *rows, slots = weights.shape
+    dim = values.shape[-1]
+    like(op, name, values, weights, (*rows, dim))
+    if not 1 <= slots <= MAX_SIZE:
+        raise ValueError(f"{op}: weights must have 1 to {MAX_SIZE} slots; got {slots}")
+    if not 1 <= dim <= MAX_SIZE:
+        raise ValueError(f"{op}: {name} must have 1 to {MAX_SIZE} columns; got {dim}")
+    if lengths is None and not packed:
+        return rows[0], slots, dim
+    if not isinstance(lengths, Tensor) or lengths.dtype not in (torch.int64, torch.int32):
+        got = lengths.dtype if isinstance(lengths, Tensor) else type(lengths).__name__
+        raise TypeError(f"{op}: lengths must be an int64 or int32 tensor; got {got}")
+    if lengths.ndim != 1 or not (packed or lengths.shape[0] == rows[0]):
+        expected = "B" if packed else rows[0]
+        raise ValueError(f"{op}: lengths must have shape [{expected}]; got {list(lengths.shape)}")
+    if not lengths.is_cpu and lengths.device != weights.device:
+        raise ValueError(
+            f"{op}: lengths is on {lengths.device}, but weights is on {weights.device}"
+        )
+    if packed and lengths.shape[0] == 0 and rows[0] != 0:
+        raise ValueError(f"{op}: lengths is empty, but there are {rows[0]} rows")
+    return lengths.shape[0], slots, dim
+
+
+def length_values(op: str, lengths: Tensor, rows: Sequence[int]) -> None:
+    """Checks lengths on the CPU against `[L]` or `[B, T]`. Kernels bound those on a GPU."""
+    values = lengths.tolist() if lengths.is_cpu else []
+    if values and not 0 <= min(values) <= max(values) <= rows[-1]:
+        raise ValueError(
+            f"{op}: lengths must be from 0 to {rows[-1]}; got {min(values)} to {max(values)}"
+        )
+    if values and len(rows) == 1 and sum(values) != rows[0]:
+        raise ValueError(f"{op}: lengths must add up to the {rows[0]} rows; got {sum(values)}")
+
+
+def hyper_parameters(op: str, parameters: HyperParameters, weights: Tensor, dim: int) -> None:
+    if not isinstance(parameters, HyperParameters):
+        raise TypeError(
+            f"{op}: parameters must be a HyperParameters; got {type(parameters).__name__}"
+        )
+    shapes: dict[str, list[tuple[int, ...]]] = {
+        "pool_weight": [(1, weights.shape[-1])],
+        "pool_bias": [(1,)],
+        "history_weight": [(dim, (lags + 1) * dim) for lags in range(1, MAX_LAGS + 1)],
+    }
+    lagged = parameters.history_weight is not None or parameters.history_bias is not None
+    for name, value in zip(HyperParameters._fields, parameters, strict=True):
+        if lagged or not name.startswith("history"):
+            expected = shapes.get(name, [(dim,) if name.endswith("bias") else (dim, dim)])
+            like(op, f"parameters.{name}", value, weights, *expected)

@@ -1,0 +1,134 @@
+"""Both recurrences in plain PyTorch: the definition that the kernels are tested against.
+
+Equation numbers are those of Tsutsumi, Guo, Kinoshita and Ueno (IEEE TLT, 2024).
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+MEMORY_LIMIT = 1e4
+
+
+class HyperParameters(NamedTuple):
+    """The hypernetwork's linear layers, in `torch.nn.Linear`'s layout `[out, in]`."""
+
+    pool_weight: Tensor  # [1, N]
+    pool_bias: Tensor  # [1]
+    memory_gate_weight: Tensor  # [d, d], as are the other weights
+    memory_gate_bias: Tensor  # [d], as are the other biases
+    erase_value_weight: Tensor
+    erase_value_bias: Tensor
+    erase_memory_weight: Tensor
+    mix_value_weight: Tensor
+    mix_value_bias: Tensor
+    mix_memory_weight: Tensor
+    add_mix_weight: Tensor
+    add_mix_bias: Tensor
+    add_memory_weight: Tensor
+    history_weight: Tensor | None = None  # [d, (lags + 1) * d]; None means no lags
+    history_bias: Tensor | None = None
+
+    @property
+    def lags(self) -> int:
+        if self.history_weight is None:
+            return 0
+        return self.history_weight.shape[1] // self.history_weight.shape[0] - 1
+
+
+def memory_step(
+    memory: Tensor, weight: Tensor, erase: Tensor, add: Tensor
+) -> tuple[Tensor, Tensor]:
+    read = (weight[:, None] @ memory)[:, 0]  # (5)
+    return read, memory + weight[..., None] * (add[:, None] - erase[:, None] * memory)  # (26, 27)
+
+
+def hyper_gates(
+    state: Tensor, value: Tensor, p: HyperParameters, rounds: int, deltas: Sequence[float]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The rescaled memory H, and the erase and add gates, each `[B, N, d]`."""
+    hidden = state[:, 0]
+    if p.history_weight is not None:  # (29)
+        hidden = linear(torch.cat(state.unbind(1), -1), p.history_weight, p.history_bias).sigmoid()
+    for _ in range(rounds):  # (30, 31)
+        value = value * deltas[0] * linear(hidden.mT, p.pool_weight, p.pool_bias)[..., 0].sigmoid()
+        gate = linear(value, p.memory_gate_weight, p.memory_gate_bias).sigmoid()
+        hidden = hidden * deltas[1] * gate[:, None]
+    hidden = hidden.clamp(-MEMORY_LIMIT, MEMORY_LIMIT)
+    value = value[:, None]
+    erase = linear(value, p.erase_value_weight, p.erase_value_bias)
+    erase = (erase + linear(hidden, p.erase_memory_weight)).sigmoid()  # (32)
+    mix = linear(value, p.mix_value_weight, p.mix_value_bias)
+    mix = (mix + linear(hidden, p.mix_memory_weight)).sigmoid()  # (33)
+    add = linear(mix, p.add_mix_weight, p.add_mix_bias)
+    return hidden, erase, (add + linear(hidden, p.add_memory_weight)).tanh()  # (34)
+
+
+def hyper_step(
+    state: Tensor,
+    weight: Tensor,
+    value: Tensor,
+    p: HyperParameters,
+    rounds: int,
+    deltas: Sequence[float],
+) -> tuple[Tensor, Tensor]:
+    read = (weight[:, None] @ state[:, 0])[:, 0]  # (20)
+    hidden, erase, add = hyper_gates(state, value, p, rounds, deltas)
+    memory = hidden + weight[..., None] * (add - erase * hidden)  # (35)
+    return read, torch.cat([memory[:, None], state[:, :-1]], 1)
+
+
+def with_lags(memory: Tensor, lags: int) -> Tensor:
+    """`[..., N, d]` as a state `[..., lags + 1, N, d]` whose earlier memories are zero."""
+    memory = memory.unsqueeze(-3)
+    return pad(memory, (0, 0, 0, 0, 0, lags)) if lags else memory
+
+
+def _scan(
+    step: Callable[..., tuple[Tensor, Tensor]],
+    rows: Sequence[Tensor],
+    state: Tensor,
+    lengths: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    steps = rows[0].shape[1]
+    if steps == 0:
+        return rows[1].clone(), state.clone()
+    if lengths is not None:
+        live = torch.arange(steps, device=state.device) < lengths.to(state.device)[:, None]
+        rows = [row.where(live[..., None], 0) for row in rows]
+    reads = []
+    for t, inputs in enumerate(zip(*(row.unbind(1) for row in rows), strict=True)):
+        read, after = step(state, *inputs)
+        if lengths is not None:
+            read = read.where(live[:, t, None], 0)
+            after = after.where(live[:, t].view(-1, *[1] * (state.ndim - 1)), state)
+        reads.append(read)
+        state = after
+    return torch.stack(reads, 1), state
+
+
+def memory_scan(
+    weights: Tensor, erase: Tensor, add: Tensor, memory: Tensor, lengths: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """`ktfast.ops.memory_scan`, one step at a time."""
+    return _scan(memory_step, (weights, erase, add), memory.expand(len(weights), -1, -1), lengths)
+
+
+def hyper_scan(
+    weights: Tensor,
+    values: Tensor,
+    state: Tensor,
+    parameters: HyperParameters,
+    rounds: int = 2,
+    deltas: Sequence[float] = (1.5, 1.5),
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`ktfast.ops.hyper_scan`, one step at a time."""
+    if state.ndim < 4:
+        state = with_lags(state, parameters.lags).expand(len(weights), -1, -1, -1)
+    step = partial(hyper_step, p=parameters, rounds=rounds, deltas=deltas)
+    return _scan(step, (weights, values), state, lengths)

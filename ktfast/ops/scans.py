@@ -1,0 +1,178 @@
+"""The public ops: check the arguments once, then run a kernel or the reference."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ktfast.ops import backends, checks, hyper_kernel, library, reference
+from ktfast.ops.memory_kernel import MemoryKernel
+from ktfast.ops.reference import HyperParameters
+
+_MEMORY_OPS = library.register(MemoryKernel())
+_HYPER_OPS = library.register(hyper_kernel.HyperKernel())
+_tape_budget = 1 << 30
+
+
+def set_tape_budget(size: int) -> int:
+    """Sets how many bytes one call may save for backward, and returns the previous budget.
+
+    A larger call saves nothing, and its backward recomputes a piece at a time.
+    """
+    global _tape_budget
+    checks.count("set_tape_budget", "size", size, 0, 1 << 62)
+    previous, _tape_budget = _tape_budget, int(size)
+    return previous
+
+
+def memory_scan(
+    weights: Tensor, erase: Tensor, add: Tensor, memory: Tensor, lengths: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """DKVMN's memory: each step reads `w @ M`, then writes `M + w[:, None] * (a - e * M)`.
+
+    Takes `weights [B, T, N]`, `erase` and `add [B, T, d]`, `memory [N, d]` or `[B, N, d]`, and
+    `lengths [B]`. Returns the reads `[B, T, d]`, zero past each length, and each student's last
+    memory `[B, N, d]`.
+    """
+    return _memory_scan("memory_scan", False, weights, erase, add, memory, lengths)
+
+
+def memory_scan_packed(
+    weights: Tensor, erase: Tensor, add: Tensor, memory: Tensor, lengths: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`memory_scan` without padding: rows `[L, ...]`, student after student, `L = sum(lengths)`."""
+    return _memory_scan("memory_scan_packed", True, weights, erase, add, memory, lengths)
+
+
+def hyper_scan(
+    weights: Tensor,
+    values: Tensor,
+    state: Tensor,
+    parameters: HyperParameters,
+    rounds: int = 2,
+    deltas: Sequence[float] = (1.5, 1.5),
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The Deep-IRT hypernetwork's memory; `reference.hyper_step` spells out one step.
+
+    Takes `weights [B, T, N]`, `values [B, T, d]` and `lengths [B]`. `state` is a first memory,
+    `[N, d]` or `[B, N, d]`, or the state that an earlier call returned. Returns the reads
+    `[B, T, d]`, zero past each length, and the state `[B, lags + 1, N, d]`, newest memory first.
+    """
+    return _hyper_scan(
+        "hyper_scan", False, weights, values, state, parameters, rounds, deltas, lengths
+    )
+
+
+def hyper_scan_packed(
+    weights: Tensor,
+    values: Tensor,
+    state: Tensor,
+    parameters: HyperParameters,
+    rounds: int = 2,
+    deltas: Sequence[float] = (1.5, 1.5),
+    *,
+    lengths: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """`hyper_scan` without padding: rows `[L, ...]`, student after student, `L = sum(lengths)`."""
+    return _hyper_scan(
+        "hyper_scan_packed", True, weights, values, state, parameters, rounds, deltas, lengths
+    )
+
+
+def _memory_scan(
+    op: str,
+    packed: bool,
+    weights: Tensor,
+    erase: Tensor,
+    add: Tensor,
+    memory: Tensor,
+    lengths: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    students, slots, dim = checks.sizes(op, weights, "erase", erase, lengths, packed)
+    checks.like(op, "add", add, weights, erase.shape)
+    checks.like(op, "memory", memory, weights, (slots, dim), (students, slots, dim))
+    if _is_fused(weights):
+        return _fused(_MEMORY_OPS, [memory, weights, erase, add], lengths)
+    return _stepwise(op, reference.memory_scan, [weights, erase, add], memory, lengths)
+
+
+def _hyper_scan(
+    op: str,
+    packed: bool,
+    weights: Tensor,
+    values: Tensor,
+    state: Tensor,
+    parameters: HyperParameters,
+    rounds: int,
+    deltas: Sequence[float],
+    lengths: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    students, slots, dim = checks.sizes(op, weights, "values", values, lengths, packed)
+    checks.hyper_parameters(op, parameters, weights, dim)
+    checks.rounds_and_deltas(op, rounds, deltas)
+    lags, memory = parameters.lags, (slots, dim)
+    checks.like(
+        op, "state", state, weights, memory, (students, *memory), (students, lags + 1, *memory)
+    )
+    if not _is_fused(weights):
+        parameters = HyperParameters._make(
+            p if p is None else _at_least_single(p) for p in parameters
+        )
+        scan = partial(reference.hyper_scan, parameters=parameters, rounds=rounds, deltas=deltas)
+        return _stepwise(op, scan, [weights, values], state, lengths)
+    if state.ndim < 4:
+        state = reference.with_lags(state, lags)
+    tensors = [state, weights, values, *hyper_kernel.stack(parameters)]
+    return _fused(_HYPER_OPS, tensors, lengths, rounds, *deltas)
+
+
+def _is_fused(weights: Tensor) -> bool:
+    return weights.dtype is not torch.float64 and (
+        weights.is_cpu or backends.has_kernels(weights.device)
+    )
+
+
+def _at_least_single(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+
+
+def _fused(
+    ops: tuple[Any, Any], tensors: list[Tensor], lengths: Tensor | None, *settings: float
+) -> tuple[Tensor, Tensor]:
+    """`tensors` are the state, the rows and the parameters."""
+    dtype = tensors[2].dtype
+    state, *inputs = map(_at_least_single, tensors)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        reads, state = ops[1](_tape_budget, state, lengths, *inputs, *settings)[:2]
+    else:
+        reads, state = ops[0](state, lengths, *inputs, *settings)
+    return reads if dtype is torch.float32 else reads.to(dtype), state
+
+
+def _stepwise(
+    op: str,
+    scan: Callable[..., tuple[Tensor, Tensor]],
+    rows: list[Tensor],
+    state: Tensor,
+    lengths: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    dtype, device, packed = rows[1].dtype, state.device, rows[0].ndim == 2
+    rows = [_at_least_single(each) for each in rows]
+    if lengths is not None and not torch.compiler.is_compiling():
+        checks.length_values(op, lengths, rows[0].shape[:-1])
+    if packed and lengths is not None:
+        live = (
+            torch.arange(max(lengths.tolist(), default=0), device=device)
+            < lengths.to(device)[:, None]
+        )
+        rows = [
+            each.new_zeros(*live.shape, each.shape[-1]).index_put((live,), each) for each in rows
+        ]
+    can_autocast = torch.amp.is_autocast_available(device.type)
+    with torch.autocast(device.type, enabled=False) if can_autocast else nullcontext():
+        reads, state = scan(*rows, _at_least_single(state), lengths=lengths)
+    return (reads[live] if packed else reads).to(dtype), state

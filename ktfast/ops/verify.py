@@ -1,0 +1,106 @@
+"""Compares the fused ops with the float64 reference, for `ktfast info --check` and the tests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ktfast import ops
+
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Case:
+    """A random problem. With `rounds` it is for the hypernetwork, and otherwise for erase/add."""
+
+    lengths: tuple[int, ...]
+    slots: int
+    dim: int
+    rounds: int | None = None
+    lags: int = 0
+    packed: bool = False
+    shared: bool = False  # one first memory for all students
+    deltas: tuple[float, float] = (1.3, 1.4)
+
+    def inputs(self, seed: int = 0) -> dict[str, Tensor]:
+        generator = torch.Generator().manual_seed(seed)
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=generator)
+
+        students, slots, dim = len(self.lengths), self.slots, self.dim
+        rows = (sum(self.lengths),) if self.packed else (students, max(self.lengths, default=0))
+        owners = (
+            () if self.shared else (students,) if self.rounds is None else (students, self.lags + 1)
+        )
+        inputs = {
+            "weights": (2 * normal(*rows, slots)).softmax(-1),
+            "state": normal(*owners, slots, dim),
+        }
+        if self.rounds is None:
+            return inputs | {
+                "erase": normal(*rows, dim).sigmoid(),
+                "add": normal(*rows, dim).tanh(),
+            }
+        inputs["values"] = normal(*rows, dim)
+        for name in ops.HyperParameters._fields[: None if self.lags else -2]:
+            layer, kind = name.rsplit("_", 1)
+            outs, ins = {"pool": (1, slots), "history": (dim, (self.lags + 1) * dim)}.get(
+                layer, (dim, dim)
+            )
+            inputs[name] = normal(outs) / 4 if kind == "bias" else normal(outs, ins) / ins**0.5
+        return inputs
+
+    def run(
+        self, inputs: dict[str, Tensor], lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        lengths = torch.tensor(self.lengths, dtype=torch.int64) if lengths is None else lengths
+        scan: Callable[..., tuple[Tensor, Tensor]]
+        if self.rounds is None:
+            scan = ops.memory_scan_packed if self.packed else ops.memory_scan
+            return scan(inputs["weights"], inputs["erase"], inputs["add"], inputs["state"], lengths)
+        fields: list[Any] = [inputs.get(name) for name in ops.HyperParameters._fields]
+        scan = ops.hyper_scan_packed if self.packed else ops.hyper_scan
+        return scan(
+            inputs["weights"],
+            inputs["values"],
+            inputs["state"],
+            ops.HyperParameters(*fields),
+            self.rounds,
+            self.deltas,
+            lengths=lengths,
+        )
+
+
+def differentiate(
+    run: Callable[[dict[str, Tensor]], tuple[Tensor, Tensor]], inputs: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Both outputs, and every input's gradient for a fixed random loss."""
+    leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
+    reads, state = run(leaves)
+    generator = torch.Generator().manual_seed(1)
+    seeds = [torch.randn(each.shape, generator=generator).to(each) for each in (reads, state)]
+    grads = torch.autograd.grad((reads, state), [*leaves.values()], seeds, materialize_grads=True)
+    return {"reads": reads.detach(), "last state": state.detach()} | dict(
+        zip(leaves, grads, strict=True)
+    )
+
+
+def relative_error(got: Tensor, expected: Tensor) -> float:
+    """Norm-relative; infinite for a NaN or a wrong shape."""
+    if got.shape != expected.shape or not got.isfinite().all() or not expected.isfinite().all():
+        return float("inf")
+    expected = expected.detach().cpu().double()
+    return float((got.detach().cpu().double() - expected).norm() / expected.norm().clamp(min=1e-30))
+
+
+def errors(
+    case: Case, device: torch.device, inputs: dict[str, Tensor] | None = None
+) -> dict[str, float]:
+    inputs = inputs or case.inputs()
+    expected = differentiate(case.run, {name: each.double() for name, each in inputs.items()})
+    got = differentiate(case.run, {name: each.to(device) for name, each in inputs.items()})
+    return {name: relative_error(got[name], expected[name]) for name in expected}
