@@ -1,0 +1,1 @@
+"""From files and DataFrames to logs of answers. Nothing here imports PyTorch."""

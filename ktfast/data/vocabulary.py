@@ -1,0 +1,170 @@
+"""Numbers a model's items and skills. Number 0 stands for any that training did not see."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ktfast.data.log import SKILL_JOINER, Log, compact, cut
+from ktfast.errors import KtfastError
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A log in a model's numbers."""
+
+    offsets: NDArray[np.int64]
+    correct: NDArray[np.int8]
+    item: NDArray[np.int32]
+    skill_set: NDArray[np.int32]  # a row of `skill_sets`
+    skill_sets: NDArray[np.int64]  # [sets, most skills], padded with -1; row 0 is the unseen skill
+    measures: dict[str, NDArray[np.floating]]
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    def histories(self, window: int) -> tuple[NDArray, NDArray, NDArray]:
+        """The first row, length and position of each student's history, or of each window."""
+        student, position, lengths = cut(self.lengths, window or int(self.lengths.max()))
+        return self.offsets[student] + position, lengths, position
+
+    def with_ids_hidden(
+        self, item_share: float, skill_share: float, random: np.random.Generator
+    ) -> "Encoded":
+        """Shows some ids as unseen, which is what trains number 0."""
+        item, skill_set = (
+            np.where(random.random(len(ids), np.float32) < share, 0, ids)
+            for ids, share in ((self.item, item_share), (self.skill_set, skill_share))
+        )
+        return replace(self, item=item, skill_set=skill_set)
+
+
+def _no_names() -> pd.Index:
+    return pd.Index([], dtype=str)
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    skills: pd.Index  # numbered from 1, as are the items
+    items: pd.Index
+    item_skills: pd.Index  # each item's usual skills, for when only the item is given; "" if none
+    by_item: bool  # items stand in for skills
+    uses_items: bool  # items have parameters besides their skills'
+    measures: tuple[str, ...]
+
+    @classmethod
+    def of(cls, log: Log, items: bool, address: str) -> "Vocabulary":
+        if address == "item" and log.item is None:
+            raise KtfastError("address='item' needs a log with items")
+        by_item = address == "item" or log.skill is None
+        uses_items = items and not by_item and log.item is not None
+        return cls(
+            _no_names(), _no_names(), _no_names(), by_item, uses_items, tuple(log.measures)
+        ).extended(log)
+
+    def extended(self, log: Log) -> "Vocabulary":
+        """With the log's new ids after the old ones, whose numbers stay."""
+        items = _no_names() if log.item is None else compact(log.item).categories
+        skills = items if self.by_item else log.skills()
+        grown = replace(self, skills=self.skills.append(skills[~skills.isin(self.skills)]))
+        if self.by_item or log.item is None:
+            return grown
+        new = items[~items.isin(self.items)]
+        usual = pd.Index([""] * len(new), dtype=str)
+        if log.skill is not None:
+            width = len(log.skill.categories)
+            both = (log.item.codes >= 0) & (log.skill.codes >= 0)
+            pairs, counts = np.unique(
+                log.item.codes[both].astype(np.int64) * width + log.skill.codes[both],
+                return_counts=True,
+            )
+            pairs = pairs[np.argsort(-counts, kind="stable")]
+            tagged, first = np.unique(pairs // width, return_index=True)
+            commonest = np.zeros(len(log.item.categories), np.int64)
+            commonest[tagged] = pairs[first] % width + 1
+            usual = log.skill.categories.insert(0, "")[
+                commonest[log.item.categories.get_indexer(new)]
+            ]
+        return replace(
+            grown, items=self.items.append(new), item_skills=self.item_skills.append(usual)
+        )
+
+    @cached_property
+    def skill_numbers(self) -> dict[str, int]:
+        return dict(zip(self.skills.tolist(), range(1, len(self.skills) + 1), strict=True))
+
+    def numbers_of(self, cell: str) -> list[int]:
+        """The skills in one cell of a log."""
+        names = [cell] if self.by_item else cell.split(SKILL_JOINER)
+        return sorted({self.skill_numbers.get(name, 0) for name in names})
+
+    def skill_table(self, cells: pd.Index) -> NDArray[np.int64]:
+        """`Encoded.skill_sets` for those cells."""
+        sets = [[0], *map(self.numbers_of, cells.tolist())]
+        width = max(map(len, sets))
+        return np.array([each + [-1] * (width - len(each)) for each in sets], np.int64)
+
+    def encode(self, log: Log) -> Encoded:
+        if log.item is None and self.by_item:
+            raise KtfastError(
+                "this model was trained on items, but the log has none; name the column with --item"
+            )
+        if log.skill is None and not (self.by_item or len(self.items)):
+            raise KtfastError(
+                "this model was trained on skills, but the log has none; name the column with --skill"
+            )
+        item = np.zeros(len(log), np.int32)
+        if log.item is not None and not self.by_item:
+            item = np.append(self.items.get_indexer(log.item.categories) + 1, 0).astype(np.int32)[
+                log.item.codes
+            ]
+        given = log.item if self.by_item else log.skill
+        cells = _no_names() if given is None else given.categories
+        skill_set = (
+            np.zeros(len(log), np.int32) if given is None else given.codes.astype(np.int32) + 1
+        )
+        if (untagged := (skill_set == 0) & (item > 0)).any():
+            codes, usual = pd.factorize(self.item_skills)
+            skill_set[untagged] = len(cells) + 1 + codes[item[untagged] - 1]
+            cells = cells.append(usual)
+        if not self.uses_items:
+            item = np.zeros_like(item)
+        measures = {name: log.measures[name] for name in self.measures if name in log.measures}
+        return Encoded(log.offsets, log.correct, item, skill_set, self.skill_table(cells), measures)
+
+    def count_unseen(self, log: Log) -> dict[str, int]:
+        """How many answers name an item, and a skill, that training did not see."""
+        counts = {"unseen_items": 0, "unseen_skills": 0}
+        if log.item is not None and (self.uses_items or self.by_item):
+            unseen = ~log.item.categories.isin(self.skills if self.by_item else self.items)
+            counts["unseen_items"] = int(np.append(unseen, False)[log.item.codes].sum())
+        if log.skill is not None and not self.by_item:
+            unseen = self.skill_table(log.skill.categories)[1:, 0] == 0
+            counts["unseen_skills"] = int(np.append(unseen, False)[log.skill.codes].sum())
+        return counts
+
+    def to_json(self) -> dict[str, Any]:
+        lists = {name: getattr(self, name).tolist() for name in ("skills", "items", "item_skills")}
+        return lists | {
+            "by_item": self.by_item,
+            "uses_items": self.uses_items,
+            "measures": self.measures,
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Vocabulary":
+        skills, items, item_skills = (
+            pd.Index(saved[name], dtype=str) for name in ("skills", "items", "item_skills")
+        )
+        return cls(
+            skills,
+            items,
+            item_skills,
+            saved["by_item"],
+            saved["uses_items"],
+            tuple(saved["measures"]),
+        )
