@@ -1,0 +1,90 @@
+"""What every model offers to the trainer and the tracer."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ktfast.data.vocabulary import Encoded
+from ktfast.models.batch import Batch, single_answers, to_device
+
+State = dict[str, Tensor]  # each tensor has a row for each student
+ABILITY_SCALE = 3.0  # logit = 3 * ability - difficulty, (10) and (23)
+
+
+class Sizes(NamedTuple):
+    skills: int  # counting the stand-in for unseen ones, as does `items`
+    items: int  # 1 when the model is to ignore items
+    measures: tuple[str, ...] = ()
+
+
+class Model(nn.Module):
+    """A constructor takes `Sizes` and then the model's options, as keywords with defaults.
+
+    A tensor with an entry for each skill or item has that as its first dimension, so that a saved
+    model can take on new ids. Parameters named `item_*` get the trainer's `item_decay`.
+    """
+
+    training_defaults: ClassVar[dict[str, Any]] = {}  # overrides of `Settings`
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
+        """Learns what it can from the training students before any gradient step.
+
+        `fresh` is false when a saved model goes on training.
+        """
+
+    def initial_state(self) -> State:
+        """The state of one student who has answered nothing."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+        """Each answer's logit `[L]` from what came before it, and the state after the last ones."""
+        raise NotImplementedError
+
+    def new_students(self, count: int) -> State:
+        return {
+            name: each.expand(count, *each.shape[1:]) for name, each in self.initial_state().items()
+        }
+
+    def difficulty(self, questions: Batch) -> Tensor:
+        """Unless the model has a difficulty of its own, minus a new student's logit."""
+        return -self(questions, self.new_students(len(questions)))[0]
+
+    def probe(self, state: State, positions: NDArray, skill_sets: NDArray) -> Tensor:
+        """`[B, K]`: each student's logit on an unseen item with each set of skills."""
+        students, count = len(positions), len(skill_sets)
+        questions = single_answers(
+            np.zeros(students * count, np.int32),
+            np.tile(np.arange(count), students),
+            skill_sets,
+            self.device,
+        )
+        questions.positions = positions.repeat(count)
+        return self(questions, select(state, np.arange(students).repeat(count)))[0].view(
+            students, count
+        )
+
+
+def select(state: State, students: NDArray) -> State:
+    return {name: each[to_device(students, each.device)] for name, each in state.items()}
+
+
+def restarted(model: Model, state: State, restart: NDArray[np.bool_]) -> State:
+    """With the marked students back at the initial state."""
+    return {
+        name: initial.where(
+            to_device(restart, initial.device).view(-1, *[1] * (initial.ndim - 1)), state[name]
+        )
+        for name, initial in model.initial_state().items()
+    }
+
+
+def id_table(count: int, width: int, spread: float = 0.0) -> nn.Parameter:
+    """An embedding with normal entries."""
+    return nn.Parameter(spread * torch.randn(count, width))

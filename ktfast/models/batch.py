@@ -1,0 +1,127 @@
+"""A packed batch: stretches of several students' histories, one after another."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import embedding
+
+from ktfast.data.log import ranges
+from ktfast.data.vocabulary import Encoded
+
+
+def to_device(array: NDArray | Tensor, device: torch.device) -> Tensor:
+    """Without waiting for the device."""
+    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+class Batch:
+    """B students and L answers. Arrays are on the host; tensors are made on first use.
+
+    Models work out what they can once for each of the batch's K distinct sets of skills and J
+    distinct items, and then spread it over the answers with `by_skills` and `by_item`.
+    """
+
+    def __init__(
+        self,
+        data: Encoded,
+        starts: NDArray,
+        lengths: NDArray,
+        positions: NDArray,
+        device: torch.device,
+    ) -> None:
+        self.data, self.device = data, device
+        self.lengths = lengths  # [B], each at least 1
+        self.positions = positions  # [B]: how many answers each student gave before these
+        self.rows = ranges(starts, lengths)  # [L], in `data`
+        self.correct = data.correct[self.rows].astype(np.int64)
+        self.item = data.item[self.rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def tensor(self, array: NDArray) -> Tensor:
+        return to_device(
+            array.astype(np.float32) if array.dtype == np.float64 else array, self.device
+        )
+
+    def measure(self, name: str) -> NDArray[np.floating]:
+        """`[L]`, NaN where unknown."""
+        values = self.data.measures.get(name)
+        return np.full(len(self), np.nan) if values is None else values[self.rows]
+
+    @cached_property
+    def owner(self) -> NDArray:
+        """`[L]`: whose answer each is."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def step(self) -> NDArray:
+        """`[L]`: each answer's place in its student's stretch."""
+        return ranges(np.zeros_like(self.lengths), self.lengths)
+
+    @cached_property
+    def distinct_skills(self) -> tuple[NDArray, NDArray]:
+        """The sets `[K, most skills]`, padded with -1, and which each answer has `[L]`."""
+        sets, which = _distinct(self.data.skill_set[self.rows])
+        return self.data.skill_sets[sets], which
+
+    @cached_property
+    def _skills(self) -> tuple[Tensor, Tensor, Tensor]:
+        sets, which = self.distinct_skills
+        shares = (sets >= 0) / (sets >= 0).sum(1, keepdims=True)
+        return self.tensor(np.maximum(sets, 0)), self.tensor(shares[:, :, None]), self.tensor(which)
+
+    @cached_property
+    def _items(self) -> tuple[Tensor, Tensor]:
+        items, which = _distinct(self.item)
+        return self.tensor(items.astype(np.int64)), self.tensor(which)
+
+    @cached_property
+    def outcomes(self) -> Tensor:
+        """`correct`, as a tensor."""
+        return self.tensor(self.correct)
+
+    @property
+    def items(self) -> Tensor:
+        """`[J]`"""
+        return self._items[0]
+
+    def skill_mean(self, table: Tensor) -> Tensor:
+        """`[skills, D]` averaged over each distinct set: `[K, D]`."""
+        sets, shares, _ = self._skills
+        if sets.shape[1] == 1:
+            return embedding(sets[:, 0], table)
+        return (embedding(sets, table) * shares).sum(1)
+
+    def by_skills(self, table: Tensor) -> Tensor:
+        """`[K, D]` to `[L, D]`."""
+        return embedding(self._skills[2], table)
+
+    def by_skills_and_outcome(self, table: Tensor) -> Tensor:
+        """`[K, 2, D]`, for a wrong and a right answer, to `[L, D]`."""
+        return embedding(self.outcomes.add(self._skills[2], alpha=2), table.flatten(0, 1))
+
+    def by_item(self, table: Tensor) -> Tensor:
+        """`[J, D]` to `[L, D]`."""
+        return embedding(self._items[1], table)
+
+
+def _distinct(ids: NDArray) -> tuple[NDArray, NDArray]:
+    return (ids, np.zeros(1, np.int64)) if len(ids) == 1 else np.unique(ids, return_inverse=True)
+
+
+def single_answers(
+    item: NDArray, skill_set: NDArray, skill_sets: NDArray, device: torch.device
+) -> Batch:
+    """Each question as the first answer of a student of its own."""
+    count = len(item)
+    data = Encoded(np.arange(count + 1), np.zeros(count, np.int8), item, skill_set, skill_sets, {})
+    return Batch(
+        data, np.arange(count), np.ones(count, np.int64), np.zeros(count, np.int64), device
+    )

@@ -1,0 +1,60 @@
+"""DKT with rich features through a stacked autoencoder (Yu and Zheng, 2022)."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ktfast.data.vocabulary import Encoded
+from ktfast.models.base import Sizes
+from ktfast.models.batch import Batch
+from ktfast.models.dkt import Recurrent
+from ktfast.models.practice import log_bins
+
+BINS = {"response_time": 12, "attempts": 6, "hints": 5, "first_action": 4}
+WIDTH = 3 * sum(BINS.values())  # alone, and crossed with a wrong and a right answer
+PRETRAINING_ROWS, PRETRAINING_STEPS = 20_000, 300
+
+
+def one_hot(batch: Batch) -> Tensor:
+    values = {name: batch.measure(name) for name in BINS}
+    values["first_action"] = 2 ** np.minimum(values["first_action"], 2) - 1  # a bin for each kind
+    alone = np.hstack([log_bins(values[name], count) for name, count in BINS.items()])
+    right = batch.correct[:, None].astype(np.float32)
+    return batch.tensor(np.hstack([alone, alone * (1 - right), alone * right]))
+
+
+class DktRich(Recurrent):
+    def __init__(
+        self,
+        sizes: Sizes,
+        hidden: int = 200,
+        dim: int = 64,
+        dropout: float = 0.4,
+        forgetting: bool = True,
+    ) -> None:
+        super().__init__(sizes, hidden, dim, dropout, forgetting, described=WIDTH // 2)
+        middle = WIDTH * 3 // 4
+        self.encoder = nn.ModuleList([nn.Linear(WIDTH, middle), nn.Linear(middle, WIDTH // 2)])
+
+    def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
+        """Trains each layer to reconstruct its input, through its own transposed weights."""
+        if not fresh:
+            return
+        rows = np.random.default_rng(seed).integers(len(data.correct), size=PRETRAINING_ROWS)
+        inputs = one_hot(Batch(data, rows, np.ones_like(rows), np.zeros_like(rows), self.device))
+        for layer in self.encoder:
+            weight, _ = layer.parameters()
+            offset = nn.Parameter(inputs.mean(0))
+            optimizer = torch.optim.Adam([*layer.parameters(), offset], 0.01)
+            for _ in range(PRETRAINING_STEPS):
+                sample = inputs[torch.randint(len(inputs), (256,))]
+                optimizer.zero_grad()
+                nn.functional.mse_loss(layer(sample).tanh() @ weight + offset, sample).backward()
+                optimizer.step()
+            inputs = layer(inputs).tanh().detach()
+
+    def describe(self, batch: Batch) -> list[Tensor]:
+        code = one_hot(batch)
+        for layer in self.encoder:
+            code = layer(code).tanh()
+        return [code]

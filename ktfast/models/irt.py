@@ -1,0 +1,93 @@
+"""Two-parameter IRT, and temporal IRT (Wilson et al., 2016).
+
+A Gaussian filter tracks ability, in place of MCMC: after each answer the posterior is replaced by
+the normal distribution with its mean and variance, through the probit approximation. Item
+parameters take gradient steps on the predictions, with the filter's output held fixed.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.batch import Batch
+from ktfast.models.practice import Practice, cell_count
+
+
+def _slope(discrimination: Any, variance: Any) -> Any:
+    """Uncertainty about ability flattens the curve, as in (3) of Tsutsumi et al."""
+    return discrimination / (1 + math.pi / 8 * discrimination**2 * variance) ** 0.5
+
+
+class FilteredIrt(Model):
+    training_defaults: ClassVar[dict[str, Any]] = {
+        "learning_rate": 0.05,
+        "batch_size": 128,
+        "item_decay": 1e-5,
+    }
+
+    def __init__(self, sizes: Sizes, cells: int, epsilon: float) -> None:
+        super().__init__()
+        self.cells, self.epsilon = cells, epsilon
+        # Log discrimination and difficulty: shared, plus the skill's, plus the item's.
+        self.shared = nn.Parameter(torch.zeros(2))
+        self.skill = id_table(sizes.skills, 2)
+        self.item_own = id_table(sizes.items, 2) if sizes.items > 1 else None
+
+    def initial_state(self) -> State:
+        return {
+            "ability": torch.from_numpy(np.tile([0.0, 1.0], (1, self.cells, 1)))
+        }  # mean, variance
+
+    def _filter(
+        self, practice: Practice, parameters: NDArray, belief: NDArray
+    ) -> tuple[NDArray, NDArray]:
+        """The belief before and after each pair, given the one carried in. All runs advance together."""
+        after, correct = np.empty_like(belief), practice.batch.correct[practice.row]
+        for at in np.split(
+            np.argsort(practice.rank, kind="stable"), np.cumsum(np.bincount(practice.rank))[:-1]
+        ):
+            if not practice.first[at[0]]:
+                belief[at] = after[at - 1]
+            (mean, variance), (discrimination, difficulty) = belief[at].T, parameters[at].T
+            slope = _slope(discrimination, variance)
+            p = 0.5 + 0.5 * np.tanh(slope * (mean - difficulty) / 2)
+            gain = variance * slope
+            after[at, 0] = mean + gain * (correct[at] - p)
+            after[at, 1] = variance - gain**2 * p * (1 - p) + self.epsilon
+        return belief, after
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+        raw = self.shared + batch.by_skills(batch.skill_mean(self.skill))
+        if self.item_own is not None:
+            raw = raw + batch.by_item(nn.functional.embedding(batch.items, self.item_own))
+        practice = Practice(batch, self.cells)
+        parameters = nn.functional.embedding(
+            batch.tensor(practice.row), torch.stack([raw[:, 0].exp(), raw[:, 1]], 1)
+        )
+        before, after = self._filter(
+            practice,
+            parameters.detach().cpu().numpy().astype(float),
+            practice.recalled(state["ability"]),
+        )
+        mean, variance = batch.tensor(before).unbind(1)
+        logits = _slope(parameters[:, 0], variance) * (mean - parameters[:, 1])
+        return practice.tensor_mean(logits), {"ability": practice.stored(state["ability"], after)}
+
+
+class Irt(FilteredIrt):
+    """One ability for each student, which never changes."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes, cells=1, epsilon=0.0)
+
+
+class Tirt(FilteredIrt):
+    """An ability for each skill, which takes a step of variance `epsilon` after each answer."""
+
+    def __init__(self, sizes: Sizes, epsilon: float = 0.1, by_skill: bool = True) -> None:
+        super().__init__(sizes, cell_count(sizes) if by_skill else 1, epsilon)

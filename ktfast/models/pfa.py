@@ -1,0 +1,73 @@
+"""Performance factors analysis (Pavlik, Cen and Koedinger, 2009), fitted by scikit-learn."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ktfast.data.vocabulary import Encoded
+from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.batch import Batch
+from ktfast.models.practice import Past, Tally
+
+STUDENTS_AT_ONCE = 256
+
+
+def _factors(past: Past) -> NDArray:
+    """`[E, 3]`: one, and the log counts of earlier failures and successes on the skill."""
+    return np.column_stack([np.ones(len(past.outcomes)), np.log1p(past.outcomes)])
+
+
+class Pfa(Model):
+    """Each skill's weights are a penalised departure from shared ones, which unseen skills get."""
+
+    training_defaults: ClassVar[dict[str, Any]] = {"items": False, "epochs": 0}
+
+    def __init__(self, sizes: Sizes, penalty: float = 3.0) -> None:
+        super().__init__()
+        self.tally, self.penalty = Tally(sizes), penalty
+        self.shared = nn.Parameter(torch.zeros(3))
+        self.skill = id_table(sizes.skills, 3)
+
+    def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
+        from scipy import sparse  # slow to import, and not needed to predict
+        from sklearn.linear_model import LogisticRegression
+
+        starts, lengths, positions = data.histories(window)
+        blocks = []
+        for first in range(0, len(starts), STUDENTS_AT_ONCE):
+            some = slice(first, first + STUDENTS_AT_ONCE)
+            batch = Batch(data, starts[some], lengths[some], positions[some], self.device)
+            past, _ = self.tally(batch, self.new_students(len(batch.lengths)))
+            practice = past.practice
+            factors = np.tile(_factors(past) * practice.share[:, None], 2)
+            columns = (
+                np.column_stack([np.zeros_like(practice.skill), practice.skill + 1]).repeat(3, 1)
+                * 3
+                + [0, 1, 2] * 2
+            )
+            shape = len(batch), 3 + self.skill.numel()
+            blocks.append(
+                sparse.csr_matrix(
+                    (factors.ravel(), (practice.row.repeat(6), columns.ravel())), shape
+                )
+            )
+        regression = LogisticRegression(
+            C=1 / max(self.penalty, 1e-6), fit_intercept=False, solver="newton-cg", tol=1e-5
+        )
+        weights = torch.from_numpy(regression.fit(sparse.vstack(blocks), data.correct).coef_).view(
+            -1, 3
+        )
+        self.load_state_dict({"shared": weights[0], "skill": weights[1:]})
+
+    def initial_state(self) -> State:
+        return self.tally.initial_state()
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+        past, state = self.tally(batch, state)
+        weights = self.shared + nn.functional.embedding(
+            batch.tensor(past.practice.skill), self.skill
+        )
+        return past.practice.tensor_mean((weights * batch.tensor(_factors(past))).sum(1)), state

@@ -1,0 +1,128 @@
+"""A student's past practice on each skill, worked out on the host from the answers alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ktfast.models.base import Sizes, State
+from ktfast.models.batch import Batch
+
+MOST_CELLS = 8192  # with more skills than this, some share a cell of a student's state
+UNTIMED_GAP = 60.0  # seconds after the previous answer, for one that lacks its time
+
+
+def cell_count(sizes: Sizes) -> int:
+    return min(sizes.skills, MOST_CELLS)
+
+
+class Practice:
+    """The batch's E pairs of an answer and one of its skills, in runs by student and skill."""
+
+    def __init__(self, batch: Batch, cells: int) -> None:
+        sets, which = batch.distinct_skills
+        skills = sets[which]
+        row, column = np.nonzero(skills >= 0)
+        skill = skills[row, column]
+        cell = batch.owner[row] * cells + skill % cells
+        # Two skills of one answer that share a cell count once, or the second would see its label.
+        order = np.unique(cell * len(batch) + row, return_index=True)[1] if len(row) > 1 else row
+        row = row[order]
+        self.batch = batch
+        self.row, self.skill, self.cell = row, skill[order], cell[order]  # cell: in [B * cells]
+        self.share = 1 / np.bincount(row)[row]
+        edges = np.ones(len(row) + 1, bool)
+        edges[1:-1] = self.cell[1:] != self.cell[:-1]
+        self.first, self.last = edges[:-1], edges[1:]
+        index = np.arange(len(row))
+        self.start = np.maximum.accumulate(index * self.first)
+        self.rank = index - self.start
+
+    def sum_before(self, values: NDArray) -> NDArray:
+        """For each pair, the sum of `values [E, ...]` over the earlier pairs of its run."""
+        before = np.cumsum(values, 0) - values
+        return before - before[self.start]
+
+    def mean(self, values: NDArray) -> NDArray:
+        """`[E, D]` to `[L, D]`, over each answer's skills."""
+        means = np.zeros((len(self.batch), values.shape[1]))
+        np.add.at(means, self.row, values * self.share[:, None])
+        return means
+
+    def tensor_mean(self, values: Tensor) -> Tensor:
+        """`[E]` to `[L]`, over each answer's skills."""
+        tensor = self.batch.tensor
+        return values.new_zeros(len(self.batch)).index_put(
+            (tensor(self.row),), values * tensor(self.share), accumulate=True
+        )
+
+    def recalled(self, table: Tensor) -> NDArray:
+        """Each pair's cell of a host state `[B, cells, D]`."""
+        return table.numpy()[np.divmod(self.cell, table.shape[1])]
+
+    def stored(self, table: Tensor, after: NDArray) -> Tensor:
+        """A copy of the state, with each run's last value of `after [E, D]` in its cell."""
+        copy = table.numpy().copy()
+        copy.reshape(-1, copy.shape[2])[self.cell[self.last]] = after[self.last]
+        return torch.from_numpy(copy)
+
+
+def previous(batch: Batch, values: NDArray, carried: NDArray) -> tuple[NDArray, NDArray]:
+    """Each answer's predecessor's value, starting from `carried [B, ...]`; and the last values."""
+    ends = np.cumsum(batch.lengths)
+    shifted = np.concatenate([values[:1], values[:-1]])
+    shifted[ends - batch.lengths] = carried
+    return shifted, values[ends - 1]
+
+
+class Past(NamedTuple):
+    """What preceded each answer. A gap is NaN when there was nothing before."""
+
+    practice: Practice
+    outcomes: NDArray  # [E, 2]: earlier wrong and right answers on the skill
+    since_skill: NDArray  # [E]
+    since_answer: NDArray  # [L]
+
+
+class Tally:
+    """Counts and gaps: in seconds if the training log had a clock, and otherwise in answers."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        self.cells, self.timed = cell_count(sizes), "time" in sizes.measures
+
+    def initial_state(self) -> State:
+        tally = np.tile([0, 0, np.nan], (1, self.cells, 1))  # wrong, right, and when last practised
+        return {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(np.array([np.nan]))}
+
+    def _clock(self, batch: Batch, last: NDArray) -> NDArray:
+        if not self.timed:
+            return (batch.positions[batch.owner] + batch.step).astype(float)
+        times = batch.measure("time")
+        if not np.isnan(times).any():
+            return times
+        index = np.arange(len(times))
+        anchor = np.maximum.accumulate(index * (~np.isnan(times) | (batch.step == 0)))
+        times = np.where(np.isnan(times), np.nan_to_num(last)[batch.owner] + UNTIMED_GAP, times)
+        return times[anchor] + (index - anchor) * UNTIMED_GAP
+
+    def __call__(self, batch: Batch, state: State) -> tuple[Past, State]:
+        practice = Practice(batch, self.cells)
+        now = self._clock(batch, state["clock"].numpy())
+        earlier, clock = previous(batch, now, state["clock"].numpy())
+        known = practice.recalled(state["tally"])
+        outcome = np.eye(2)[batch.correct[practice.row]]
+        outcomes, times = known[:, :2] + practice.sum_before(outcome), now[practice.row]
+        practised = np.where(practice.first, known[:, 2], np.concatenate([times[:1], times[:-1]]))
+        tally = practice.stored(state["tally"], np.column_stack([outcomes + outcome, times]))
+        past = Past(
+            practice, outcomes, np.maximum(times - practised, 0), np.maximum(now - earlier, 0)
+        )
+        return past, {"tally": tally, "clock": torch.from_numpy(clock)}
+
+
+def log_bins(values: NDArray, count: int) -> NDArray:
+    """One-hot: bin 0 for NaN, then floor(log2(1 + value)), with the last bin open."""
+    bins = np.where(np.isnan(values), 0, np.minimum(np.log2(1 + values) + 1, count - 1))
+    return np.eye(count, dtype=np.float32)[bins.astype(np.int64)]

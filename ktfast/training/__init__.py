@@ -1,0 +1,1 @@
+"""One trainer, and one way to run a model over a log, for every model."""

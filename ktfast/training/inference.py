@@ -1,0 +1,75 @@
+"""Runs a model over histories without gradients, in bounded memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ktfast.data.vocabulary import Encoded
+from ktfast.models.base import Model, State, restarted, select
+from ktfast.models.batch import Batch
+
+CHUNK, ROWS_AT_ONCE, STATE_BYTES = 200, 12_800, 1 << 26
+
+
+def most_students(model: Model) -> int:
+    """How many states to hold at once."""
+    return max(STATE_BYTES // sum(each.nbytes for each in model.initial_state().values()), 1)
+
+
+def groups(model: Model, lengths: NDArray, chunk: int = CHUNK) -> Iterator[NDArray]:
+    """Students of similar length to run together, longest first."""
+    waiting, most = np.argsort(-lengths, kind="stable"), most_students(model)
+    while len(waiting):
+        size = min(most, ROWS_AT_ONCE // min(chunk, lengths[waiting[0]]))
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
+@torch.no_grad()
+def walk(
+    model: Model,
+    data: Encoded,
+    students: NDArray,
+    window: int,
+    chunk: int = CHUNK,
+    state: State | None = None,
+    before: NDArray | None = None,
+) -> Iterator[tuple[NDArray, Batch, Tensor, State]]:
+    """Yields, chunk by chunk: which of `students` took part, their batch, logits and new state.
+
+    `state` and `before`, the answers it has seen, continue earlier histories.
+    """
+    active = np.arange(len(students))
+    starts, ends = data.offsets[students], data.offsets[students + 1]
+    positions = np.zeros_like(starts) if before is None else before
+    state = state or model.new_students(len(students))
+    while len(active):
+        lengths = np.minimum(
+            ends - starts, np.minimum(chunk, window - positions % window) if window else chunk
+        )
+        batch = Batch(data, starts, lengths, positions, model.device)
+        logits, state = model(batch, state)
+        starts, positions = starts + lengths, positions + lengths
+        if window and (positions % window == 0).any():
+            state = restarted(model, state, positions % window == 0)
+        yield active, batch, logits, state
+        if not (going := starts < ends).all():
+            active, starts, ends, positions = (
+                each[going] for each in (active, starts, ends, positions)
+            )
+            state = select(state, np.flatnonzero(going))
+
+
+def predict(model: Model, data: Encoded, window: int) -> NDArray[np.float32]:
+    """The probability of each answer being correct."""
+    probability = np.empty(len(data.correct), np.float32)
+    for students in groups(model, data.lengths):
+        pieces = [
+            (batch.rows, logits) for _, batch, logits, _ in walk(model, data, students, window)
+        ]
+        rows, logits = zip(*pieces, strict=True)
+        probability[np.concatenate(rows)] = torch.cat(logits).sigmoid().cpu().numpy()
+    return probability

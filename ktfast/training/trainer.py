@@ -1,0 +1,189 @@
+"""Adam with clipping, an L2 penalty, weight averaging and early stopping.
+
+Every epoch seeds its own randomness, so `snapshot` and `restore` resume a run exactly. Nothing
+inside an epoch waits for the device.
+"""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ktfast import metrics
+from ktfast.data.vocabulary import Encoded
+from ktfast.errors import KtfastError
+from ktfast.models.base import Model, State, restarted, select
+from ktfast.models.batch import Batch
+from ktfast.settings import Settings
+from ktfast.training import devices, inference
+from ktfast.training.schedule import Step, plan_epoch
+
+HIDDEN_ITEMS, HIDDEN_SKILLS = 0.02, 0.004  # shares of answers shown as unseen
+
+
+class _Objective(nn.Module):
+    """One step's summed loss. Each lane's state carries over to the next step, detached."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        self.carried: State = {}
+        self.lanes = np.zeros(0, np.int64)
+
+    def forward(self, data: Encoded, step: Step) -> Tensor:
+        model = self.model
+        if step.fresh.all():
+            state = model.new_students(len(step.lanes))
+        else:
+            sources = (step.lanes[:, None] == self.lanes).argmax(1)
+            state = restarted(model, select(self.carried, sources), step.fresh)
+        batch = Batch(data, step.starts, step.lengths, step.positions, model.device)
+        logits, state = model(batch, state)
+        self.carried, self.lanes = {name: each.detach() for name, each in state.items()}, step.lanes
+        return nn.functional.binary_cross_entropy_with_logits(
+            logits, batch.outcomes.float(), reduction="sum"
+        )
+
+
+class Trainer:
+    def __init__(
+        self, model: Model, settings: Settings, training: Encoded, validation: Encoded
+    ) -> None:
+        self.model, self.settings, self.training, self.validation = (
+            model.train(),
+            settings,
+            training,
+            validation,
+        )
+        self.averaged = copy.deepcopy(model).eval().requires_grad_(False)
+        self.best = copy.deepcopy(self.averaged)
+        self.history: list[dict[str, Any]] = []
+        self.best_epoch: dict[str, Any] = {}
+        self.steps = 0
+        self.rank, self.processes = devices.process_rank()
+        self.objective: nn.Module = _Objective(model)
+        if self.processes > 1:
+            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+        groups = [
+            {
+                "params": [
+                    p for name, p in model.named_parameters() if name.startswith("item_") == own
+                ],
+                "weight_decay": decay,
+            }
+            for own, decay in ((False, settings.weight_decay), (True, settings.item_decay))
+        ]
+        self.optimizer = torch.optim.Adam(
+            groups, settings.learning_rate, fused=model.device.type in ("cpu", "cuda")
+        )
+
+    @property
+    def finished(self) -> bool:
+        if not self.history:
+            return False
+        epoch = self.history[-1]["epoch"]
+        return (
+            epoch >= self.settings.epochs
+            or epoch - self.best_epoch["epoch"] >= self.settings.patience
+        )
+
+    def run_epoch(self, progress: Callable[[list[Step]], Iterable[Step]] = iter) -> dict[str, Any]:
+        """Trains for an epoch, unless there are to be none, and then validates."""
+        epoch = min(len(self.history) + 1, self.settings.epochs)
+        started, processor = time.perf_counter(), time.process_time()
+        loss = self._train(epoch, progress) if epoch else None
+        probability = inference.predict(self.averaged, self.validation, self.settings.window)
+        if not (math.isfinite(loss or 0) and np.isfinite(probability).all()):
+            raise KtfastError(
+                f"the loss stopped being finite in epoch {epoch}; try a lower learning_rate"
+            )
+        record = {"epoch": epoch, "training_loss": loss} | metrics.score(
+            self.validation.correct, probability
+        )
+        record |= {
+            "seconds": time.perf_counter() - started,
+            "cpu_seconds": time.process_time() - processor,
+        }
+        self.history.append(record)
+        if not self.best_epoch or _merit(record) > _merit(self.best_epoch):
+            self.best_epoch = record
+            self.best.load_state_dict(self.averaged.state_dict())
+        return record
+
+    def _train(self, epoch: int, progress: Callable[[list[Step]], Iterable[Step]]) -> float:
+        settings = self.settings
+        random = np.random.default_rng([settings.seed, epoch])
+        steps = plan_epoch(
+            self.training, settings.batch_size, settings.chunk, settings.window, random
+        )
+        data = self.training.with_ids_hidden(HIDDEN_ITEMS, HIDDEN_SKILLS, random)
+        # Every answer weighs the same, whichever step and process it falls in.
+        weight = self.processes * len(steps) / len(data.correct)
+        parameters: list[Tensor] = [*self.model.parameters()]
+        averages: list[Tensor] = [*self.averaged.parameters()]
+        total = torch.zeros((), device=self.model.device)
+        with devices.seeded(int(random.integers(1 << 62)) + self.rank, self.model.device):
+            for step in progress(steps):
+                self.optimizer.zero_grad()
+                loss = self._own_loss(data, step)
+                (loss * weight).backward()
+                nn.utils.clip_grad_norm_(parameters, settings.clip or math.inf, foreach=True)
+                self.optimizer.step()
+                self.steps += 1
+                with torch.no_grad():
+                    span = min(settings.average * len(steps), self.steps / 4)
+                    torch._foreach_lerp_(averages, parameters, 1 / max(span, 1))
+                    total += loss
+        if self.processes > 1:
+            torch.distributed.all_reduce(total)
+        return float(total) / len(data.correct)
+
+    def _own_loss(self, data: Encoded, step: Step) -> Tensor:
+        own = step.lanes % self.processes == self.rank
+        if own.any():
+            return self.objective(data, Step(*(each[own] for each in step)))
+        # A process with no lane in use must still join the others in summing gradients.
+        zero = np.zeros(1, np.int64)
+        return 0 * self.objective(data, Step(zero - 1, zero, zero + 1, zero, zero == 0))
+
+    def _models(self) -> dict[str, Model]:
+        return {"model": self.model, "averaged": self.averaged, "best": self.best}
+
+    def snapshot(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors = {
+            f"{part}/{name}": each
+            for part, model in self._models().items()
+            for name, each in model.state_dict().items()
+        }
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"adam/{index}/{name}": each for name, each in moments.items()}
+        return tensors, {
+            "history": self.history,
+            "best_epoch": self.best_epoch,
+            "steps": self.steps,
+        }
+
+    def restore(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        for part, model in self._models().items():
+            model.load_state_dict({name: tensors[f"{part}/{name}"] for name in model.state_dict()})
+        saved = self.optimizer.state_dict()
+        for key, tensor in tensors.items():
+            if key.startswith("adam/"):
+                _, index, name = key.split("/")
+                saved["state"].setdefault(int(index), {})[name] = tensor
+        self.optimizer.load_state_dict(saved)
+        self.history, self.best_epoch, self.steps = (
+            facts["history"],
+            facts["best_epoch"],
+            facts["steps"],
+        )
+
+
+def _merit(record: dict[str, Any]) -> float:
+    return -record["loss"] if record["auc"] is None else record["auc"]
