@@ -30,7 +30,7 @@ class Settings:
 
     model: str = DEFAULT_MODEL
     epochs: int = option("the most passes over the training students", 50)
-    patience: int = option("stop after this many epochs without a better validation AUC", 4)
+    patience: int = option("stop after this many epochs without a better validation AUC", 3)
     seed: int = option("fixes the split, the weights and the batches", 0)
     batch_size: int = option("students in a step; a small log takes fewer", 32)
     learning_rate: float = option("Adam's step size", 0.005)
@@ -44,6 +44,16 @@ class Settings:
     items: bool = option("give items their own parameters", True)
     address: str = option("what addresses the memory", "skill", choices=("skill", "item"))
     options: dict[str, Any] = field(default_factory=dict)  # for the model's constructor
+
+
+def protocol_notice(protocol: str, settings: Settings) -> str | None:
+    if protocol != "paper":
+        return None
+    restarts = f", and histories restart every {settings.window} rows" if settings.window else ""
+    return (
+        f"paper protocol: every row is scored, so a multi-skill answer leaks its label{restarts}. "
+        "Use it only to compare with published tables."
+    )
 
 
 def model_options(model: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from ktfast.data.formats import FORMATS, LAST_RESORTS, USUAL_NAMES, Format, key
-from ktfast.data.options import ROLES, ReadOptions
+from ktfast.data.options import ROLES, ReadOptions, flag
 from ktfast.errors import KtfastError
 
 
@@ -79,7 +79,3 @@ def choose(header: Sequence[str], options: ReadOptions, source: str) -> dict[str
                 f"{source} has more than one column {header[positions[0]]!r}; rename or remove one"
             )
     return chosen
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 SKILL_JOINER = "~~"
 MEASURES = ("time", "response_time", "attempts", "hints", "first_action")
-PROTOCOLS = ("default", "paper")
 
 
 def ranges(starts: NDArray, lengths: NDArray) -> NDArray:
@@ -54,6 +53,7 @@ class Log:
     protocol: str = "default"  # "paper" left the rows of a multi-skill answer unmerged
     source: dict[str, str] = field(default_factory=dict)  # the format, and each role's column
     notes: tuple[str, ...] = ()  # what was merged, dropped or assumed
+    files: tuple[pd.Index, ...] = ()  # each file's students, when there were several
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -81,12 +81,13 @@ class Log:
             .unique()
         )
 
-    def take(self, students: NDArray) -> "Log":
-        """The students at those positions."""
-        lengths = self.lengths[students]
+    def take(self, students: NDArray, first: int | None = None) -> "Log":
+        """The students at those positions, with all their answers or only the first few."""
+        lengths = self.lengths[students].clip(0, first)
         rows = ranges(self.offsets[students], lengths)
         return replace(
             self,
+            files=(),
             students=self.students[students],
             offsets=np.append(0, np.cumsum(lengths)),
             correct=self.correct[rows],

@@ -6,19 +6,24 @@ from pathlib import Path
 from typing import Any
 
 
-def option(text: str, default: Any = None, **flag: Any) -> Any:
+def option(text: str, default: Any = None, **more: Any) -> Any:
     """A dataclass field with its help and other arguments for argparse."""
-    return field(default=default, metadata={"help": text, **flag})
+    return field(default=default, metadata={"help": text, **more})
 
 
-def _column(text: str, **flag: Any) -> Any:
-    return option(f"the column with {text}", metavar="COLUMN", **flag)
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _column(text: str, **more: Any) -> Any:
+    return option(f"the column with {text}", metavar="COLUMN", **more)
 
 
 ROLES = (
     *("student", "item", "skill", "correct", "time", "order"),
     *("response_time", "attempts", "hints", "first_action"),
 )
+PROTOCOLS = ("default", "paper")
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0}
 
 

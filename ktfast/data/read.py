@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from ktfast.data import fetch, rows, sequences, sources, tables
 from ktfast.data.assemble import assemble
-from ktfast.data.log import PROTOCOLS, Log
-from ktfast.data.options import ReadOptions
+from ktfast.data.log import Log
+from ktfast.data.options import PROTOCOLS, ReadOptions
 from ktfast.errors import KtfastError
 
 Source = str | os.PathLike | pd.DataFrame
@@ -39,7 +39,15 @@ def read_log(data: Source | Sequence[Source], protocol: str = "default", **optio
     `options` are the fields of `ReadOptions`, such as `student="pupil"`. With `protocol="paper"`
     the rows of a multi-skill answer stay separate, which leaks labels as published tables do.
     """
-    return read_parts(data, protocol, **options)[0]
+    if protocol not in PROTOCOLS:
+        raise KtfastError(f"protocol must be one of {PROTOCOLS}; got {protocol!r}")
+    chosen = _checked(options)
+    files = [_read_rows(source, chosen) for source in _expanded(data)]
+    if not files:
+        raise KtfastError("no data was given")
+    joined = rows.concatenate(files)
+    students = tuple(each.columns["student"].categories for each in files) if len(files) > 1 else ()
+    return replace(assemble(joined, protocol, chosen.first), files=students)
 
 
 def as_log(data: Log | Source | Sequence[Source], protocol: str | None) -> Log:
@@ -51,27 +59,6 @@ def as_log(data: Log | Source | Sequence[Source], protocol: str | None) -> Log:
             f"the log was read under the {data.protocol} protocol; use read_log(..., protocol={protocol!r})"
         )
     return data
-
-
-def read_parts(
-    data: Source | Sequence[Source], protocol: str = "default", **options: Any
-) -> tuple[Log, list[pd.Index]]:
-    """The log, and the students of each file."""
-    if protocol not in PROTOCOLS:
-        raise KtfastError(f"protocol must be one of {PROTOCOLS}; got {protocol!r}")
-    chosen = _checked(options)
-    files = [_read_rows(source, chosen) for source in _expanded(data)]
-    if not files:
-        raise KtfastError("no data was given")
-    sizes = [len(each) for each in files]
-    joined = rows.concatenate(files)
-    students, ends = joined.columns["student"], pd.Series(sizes).cumsum()
-    parts = [
-        students.categories[pd.unique(students.codes[end - size : end])]
-        for size, end in zip(sizes, ends, strict=True)
-    ]
-    del students
-    return assemble(joined, protocol, chosen.first), parts
 
 
 def _checked(options: dict[str, Any]) -> ReadOptions:

@@ -135,7 +135,9 @@ def concatenate(files: Sequence[Rows]) -> Rows:
         seen = seen.append(names)
     columns = {}
     for role in list(first.columns):
-        parts = [rows.columns.pop(role) for rows in files]
+        parts = [
+            rows.columns[role] if role == "student" else rows.columns.pop(role) for rows in files
+        ]
         columns[role] = (
             union_categoricals if isinstance(parts[0], pd.Categorical) else np.concatenate
         )(parts)

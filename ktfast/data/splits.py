@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from ktfast.data.log import Log, hash_text
@@ -28,8 +27,9 @@ def hold_out(log: Log, share: float, seed: int) -> tuple[NDArray, NDArray]:
     return order[held:], order[:held]
 
 
-def folds(log: Log, files: Sequence[pd.Index], seed: int) -> list[NDArray]:
+def folds(log: Log, seed: int) -> list[NDArray]:
     """Five files are five given folds; anything else is split here."""
+    files = log.files
     if len(files) != FOLDS:
         return np.array_split(_shuffled(log, seed, FOLDS), FOLDS)
     everyone = files[0].append(list(files[1:]))

@@ -1,5 +1,6 @@
 """Numbers a model's items and skills. Number 0 stands for any that training did not see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -97,16 +98,19 @@ class Vocabulary:
     def skill_numbers(self) -> dict[str, int]:
         return dict(zip(self.skills.tolist(), range(1, len(self.skills) + 1), strict=True))
 
-    def numbers_of(self, cell: str) -> list[int]:
+    def numbers_of(self, cell: str) -> tuple[int, ...]:
         """The skills in one cell of a log."""
         names = [cell] if self.by_item else cell.split(SKILL_JOINER)
-        return sorted({self.skill_numbers.get(name, 0) for name in names})
+        return tuple(sorted({self.skill_numbers.get(name.strip(), 0) for name in names}))
+
+    @staticmethod
+    def padded(sets: Sequence[tuple[int, ...]]) -> NDArray[np.int64]:
+        width = max(map(len, sets))
+        return np.array([each + (-1,) * (width - len(each)) for each in sets], np.int64)
 
     def skill_table(self, cells: pd.Index) -> NDArray[np.int64]:
         """`Encoded.skill_sets` for those cells."""
-        sets = [[0], *map(self.numbers_of, cells.tolist())]
-        width = max(map(len, sets))
-        return np.array([each + [-1] * (width - len(each)) for each in sets], np.int64)
+        return self.padded([(0,), *map(self.numbers_of, cells.tolist())])
 
     def encode(self, log: Log) -> Encoded:
         if log.item is None and self.by_item:
@@ -136,16 +140,45 @@ class Vocabulary:
         measures = {name: log.measures[name] for name in self.measures if name in log.measures}
         return Encoded(log.offsets, log.correct, item, skill_set, self.skill_table(cells), measures)
 
-    def count_unseen(self, log: Log) -> dict[str, int]:
-        """How many answers name an item, and a skill, that training did not see."""
-        counts = {"unseen_items": 0, "unseen_skills": 0}
+    def unseen(self, log: Log) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which answers name an item, and which a skill, that training did not see."""
+        items = skills = np.zeros(len(log), bool)
         if log.item is not None and (self.uses_items or self.by_item):
-            unseen = ~log.item.categories.isin(self.skills if self.by_item else self.items)
-            counts["unseen_items"] = int(np.append(unseen, False)[log.item.codes].sum())
+            known = log.item.categories.isin(self.skills if self.by_item else self.items)
+            items = np.append(~known, False)[log.item.codes]
         if log.skill is not None and not self.by_item:
-            unseen = self.skill_table(log.skill.categories)[1:, 0] == 0
-            counts["unseen_skills"] = int(np.append(unseen, False)[log.skill.codes].sum())
-        return counts
+            skills = np.append(self.skill_table(log.skill.categories)[1:, 0] == 0, False)[
+                log.skill.codes
+            ]
+        return items, skills
+
+    @cached_property
+    def _known_items(self) -> dict[str, tuple[int, str]]:
+        numbers = range(1, len(self.items) + 1) if self.uses_items else [0] * len(self.items)
+        return dict(
+            zip(
+                self.items.tolist(),
+                zip(numbers, self.item_skills.tolist(), strict=True),
+                strict=True,
+            )
+        )
+
+    def usual_skills(self, item: str) -> str:
+        return self._known_items.get(item, (0, ""))[1]
+
+    def question(self, item: str, skill: str) -> tuple[int, tuple[int, ...]]:
+        """`encode` for one answer, where "" is a missing id."""
+        if not (item or skill):
+            raise KtfastError("give an item, a skill, or both")
+        number, usual = self._known_items.get(item, (0, ""))
+        return number, self.numbers_of(item or skill if self.by_item else skill or usual)
+
+    def is_unseen(self, item: str, skill: str) -> bool:
+        """`unseen` for one answer."""
+        number, skills = self.question(item, skill)
+        return bool(
+            self.uses_items and item and not number or (skill or self.by_item) and not skills[0]
+        )
 
     def to_json(self) -> dict[str, Any]:
         lists = {name: getattr(self, name).tolist() for name in ("skills", "items", "item_skills")}

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ktfast.models.base import Model
 
 MODELS = {
+    "deep-irt-plus": "plus.DeepIrtPlus",
     "deep-irt-hn": "independent.DeepIrtHn",
     "deep-irt-di": "independent.DeepIrtDi",
     "deep-irt": "dkvmn.DeepIrt",

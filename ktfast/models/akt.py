@@ -21,26 +21,33 @@ BLOCK = 25  # queries at a time; blocks skip both the future and the windows tha
 
 
 class Windows:
-    """Moves packed rows to a grid `[windows, steps]`, longest window first, and back."""
+    """Deals packed rows into blocks `[windows still going, BLOCK steps]`, and packs them again."""
 
     def __init__(self, lengths: NDArray, batch: Batch) -> None:
         order = np.argsort(-lengths, kind="stable")
-        steps = np.arange(lengths.max())
-        self.grid = batch.tensor(
-            (np.cumsum(lengths) - lengths)[order, None]
-            + np.minimum(steps, lengths[order, None] - 1)
+        steps, ends = np.arange(lengths.max()), np.cumsum(lengths)
+        grid = (ends - lengths)[order, None] + steps
+        real = steps < lengths[order, None]
+        parts = [np.s_[: real[:, first].sum(), first : first + BLOCK] for first in steps[::BLOCK]]
+        rows, real = (
+            np.concatenate([each[part].ravel() for part in parts]) for each in (grid, real)
         )
-        # Each block is its first step, its end, and how many windows reach it.
-        self.blocks = [
-            (first, min(first + BLOCK, len(steps)), int((lengths > first).sum()))
-            for first in range(0, len(steps), BLOCK)
+        self.shapes = [grid[part].shape for part in parts]
+        self.rows = batch.tensor(rows * real)
+        self.places = batch.tensor(np.flatnonzero(real)[np.argsort(rows[real])])
+
+    def deal(self, packed: Tensor, heads: int) -> list[Tensor]:
+        """Each block is `[windows, heads, steps, width]`."""
+        blocks = embedding(self.rows, packed).split([count * steps for count, steps in self.shapes])
+        return [
+            block.view(*shape, heads, -1).transpose(1, 2)
+            for block, shape in zip(blocks, self.shapes, strict=True)
         ]
-        first, end, count = np.array(self.blocks).T
-        sizes = (end - first) * count
-        block, step = np.divmod(ranges(np.zeros_like(lengths), lengths), BLOCK)
-        rank = np.argsort(order).repeat(lengths)
-        self.packed = batch.tensor(
-            (np.cumsum(sizes) - sizes)[block] + rank * (end - first)[block] + step
+
+    def pack(self, blocks: list[Tensor]) -> Tensor:
+        return embedding(
+            self.places,
+            torch.cat([block.transpose(1, 2).flatten(2).flatten(0, 1) for block in blocks]),
         )
 
 
@@ -54,11 +61,14 @@ class MonotonicLayer(nn.Module):
             nn.Linear(dim, dim) for _ in range(3)
         )  # keys are queries too
         self.decay = nn.Parameter(torch.linspace(-2, 0.5, heads).view(heads, 1, 1))
+        # Fading pulls scores to zero, so it favours recent steps only once scores are well above it.
+        nn.init.xavier_normal_(self.key.weight)
+        nn.init.normal_(self.key.bias, std=1.0)
         self.norm, self.dropout = nn.LayerNorm(dim), nn.Dropout(dropout)
         self.feed_forward = None
         if feed_forward:
             self.feed_forward = nn.Sequential(
-                nn.Linear(dim, feed_forward), nn.ReLU(), nn.Linear(feed_forward, dim)
+                nn.Linear(dim, feed_forward), nn.ReLU(inplace=True), nn.Linear(feed_forward, dim)
             )
             self.last_norm = nn.LayerNorm(dim)
 
@@ -76,21 +86,20 @@ class MonotonicLayer(nn.Module):
         return read * (behind[:, :1] > 0) if self.strict else read
 
     def forward(self, x: Tensor, y: Tensor, windows: Windows) -> Tensor:
-        keys, values = (
-            embedding(windows.grid, rows)
-            .unflatten(2, (self.heads, -1))
-            .transpose(1, 2)
-            .contiguous()
-            for rows in (self.key(x), self.value(y))
-        )
-        reads = [
-            self.attend(keys[:count, :, first:end], keys[:count, :, :end], values[:count, :, :end])
-            .transpose(1, 2)
-            .flatten(2)
-            .flatten(0, 1)
-            for first, end, count in windows.blocks
-        ]
-        x = self.norm(x + self.dropout(self.output(embedding(windows.packed, torch.cat(reads)))))
+        reads, seen = [], []
+        for blocks in zip(
+            windows.deal(self.key(x), self.heads),
+            windows.deal(self.value(y), self.heads),
+            strict=True,
+        ):
+            count = len(blocks[0])
+            seen = (
+                [torch.cat([old[:count], new], 2) for old, new in zip(seen, blocks, strict=True)]
+                if seen
+                else [*blocks]
+            )
+            reads.append(self.attend(blocks[0], *seen))
+        x = self.norm(x + self.dropout(self.output(windows.pack(reads))))
         return (
             x
             if self.feed_forward is None
@@ -103,9 +112,9 @@ class Akt(Model):
 
     training_defaults: ClassVar[dict[str, Any]] = {
         "window": WINDOW,
-        "learning_rate": 0.002,
-        "item_decay": 1e-5,
+        "learning_rate": 0.004,
     }
+    search: ClassVar = {"dim": (64, 128, 256), "heads": (4, 8), "dropout": (0.05, 0.1, 0.2)}
 
     def __init__(
         self,
@@ -131,8 +140,8 @@ class Akt(Model):
         self.question_encoder = MonotonicLayer(dim, heads, 0, dropout, strict=False)
         self.retriever = MonotonicLayer(dim, heads, feed_forward, dropout, strict=True)
         self.head = nn.Sequential(
-            *(nn.Linear(2 * dim, 2 * dim), nn.ReLU(), nn.Dropout(dropout)),
-            *(nn.Linear(2 * dim, dim), nn.ReLU(), nn.Linear(dim, 1)),
+            *(nn.Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), nn.Dropout(dropout)),
+            *(nn.Linear(2 * dim, dim), nn.ReLU(inplace=True), nn.Linear(dim, 1)),
         )
 
     def initial_state(self) -> State:

@@ -28,6 +28,7 @@ class Model(nn.Module):
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {}  # overrides of `Settings`
+    search: ClassVar[dict[str, tuple[Any, ...]]] = {}  # the options that `ktfast tune` tries
 
     @property
     def device(self) -> torch.device:
@@ -59,13 +60,8 @@ class Model(nn.Module):
     def probe(self, state: State, positions: NDArray, skill_sets: NDArray) -> Tensor:
         """`[B, K]`: each student's logit on an unseen item with each set of skills."""
         students, count = len(positions), len(skill_sets)
-        questions = single_answers(
-            np.zeros(students * count, np.int32),
-            np.tile(np.arange(count), students),
-            skill_sets,
-            self.device,
-        )
-        questions.positions = positions.repeat(count)
+        items, which = np.zeros(students * count, np.int32), np.tile(np.arange(count), students)
+        questions = single_answers(items, which, skill_sets, self.device, positions.repeat(count))
         return self(questions, select(state, np.arange(students).repeat(count)))[0].view(
             students, count
         )

@@ -117,11 +117,27 @@ def _distinct(ids: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def single_answers(
-    item: NDArray, skill_set: NDArray, skill_sets: NDArray, device: torch.device
+    item: NDArray,
+    skill_set: NDArray,
+    skill_sets: NDArray,
+    device: torch.device,
+    positions: NDArray | None = None,
+    measures: dict[str, NDArray] | None = None,
 ) -> Batch:
-    """Each question as the first answer of a student of its own."""
-    count = len(item)
-    data = Encoded(np.arange(count + 1), np.zeros(count, np.int8), item, skill_set, skill_sets, {})
+    """Questions not yet answered, each for a student of its own; by default a new one."""
+    rows = np.arange(len(item))
+    data = Encoded(
+        np.arange(len(item) + 1),
+        np.zeros(len(item), np.int8),
+        item,
+        skill_set,
+        skill_sets,
+        measures or {},
+    )
     return Batch(
-        data, np.arange(count), np.ones(count, np.int64), np.zeros(count, np.int64), device
+        data,
+        rows,
+        np.ones_like(rows),
+        np.zeros_like(rows) if positions is None else positions,
+        device,
     )

@@ -50,6 +50,7 @@ class Recurrent(Model):
     """An LSTM over (skill, outcome), with an output for each skill."""
 
     training_defaults: ClassVar[dict[str, Any]] = {"items": False}
+    search: ClassVar = {"hidden": (50, 100, 200), "dropout": (0.1, 0.25, 0.4)}
 
     def __init__(
         self,

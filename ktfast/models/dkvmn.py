@@ -15,7 +15,8 @@ from ktfast.nn import KeyValueMemory
 
 
 class Dkvmn(MemoryModel):
-    training_defaults: ClassVar[dict[str, Any]] = {}
+    training_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 0.007}
+    search: ClassVar = {"slots": (10, 20, 50, 100), "dim": (20, 50, 100, 200)}
     extra_terms = 0
 
     def __init__(
@@ -25,9 +26,8 @@ class Dkvmn(MemoryModel):
         dim: int = 100,
         key_dim: int = 50,
         hidden: int = 50,
-        key_spread: float = 0.3,
     ) -> None:
-        super().__init__(sizes, KeyValueMemory(slots, dim), key_dim, key_spread)
+        super().__init__(sizes, KeyValueMemory(slots, dim), key_dim)
         # (6) is one layer on [read, key]. Its key half is computed once for each distinct id.
         self.from_read = nn.Linear(dim, hidden, bias=False)
         self.from_key = nn.Linear(key_dim, hidden + self.extra_terms)

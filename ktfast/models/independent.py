@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from ktfast.models.base import ABILITY_SCALE, Sizes
+from ktfast.models.base import ABILITY_SCALE, Sizes, State
 from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
 from ktfast.nn import HyperMemory, KeyValueMemory
@@ -27,9 +27,8 @@ class IndependentNetworks(MemoryModel):
         key_dim: int,
         hidden: int,
         depth: int,
-        key_spread: float,
     ) -> None:
-        super().__init__(sizes, memory, key_dim, key_spread)
+        super().__init__(sizes, memory, key_dim)
         checks.count(type(self).__name__, "depth", depth, 2, 16)
 
         def difficulty_network() -> nn.Module:
@@ -52,6 +51,10 @@ class IndependentNetworks(MemoryModel):
         ability = (weights * self.student(read)).sum(-1)  # (22)
         return ABILITY_SCALE * ability - term[..., 0]  # (23)
 
+    def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
+        layers = super().latent(batch, state)
+        return layers | {"ability on each latent skill": self.student(layers["read"])}
+
     def difficulty(self, questions: Batch) -> Tensor:
         return self.terms(questions, self.skill_tables(questions))[:, 0]
 
@@ -59,7 +62,8 @@ class IndependentNetworks(MemoryModel):
 class DeepIrtDi(IndependentNetworks):
     """On the erase/add memory (section III)."""
 
-    training_defaults: ClassVar[dict[str, Any]] = {}
+    training_defaults: ClassVar[dict[str, Any]] = {"learning_rate": 0.01}
+    search: ClassVar = {"slots": (10, 20, 50, 100), "dim": (20, 50, 100, 200), "depth": (2, 3, 4)}
 
     def __init__(
         self,
@@ -69,15 +73,20 @@ class DeepIrtDi(IndependentNetworks):
         key_dim: int = 50,
         hidden: int = 50,
         depth: int = 2,
-        key_spread: float = 0.3,
     ) -> None:
-        super().__init__(sizes, KeyValueMemory(slots, dim), key_dim, hidden, depth, key_spread)
+        super().__init__(sizes, KeyValueMemory(slots, dim), key_dim, hidden, depth)
 
 
 class DeepIrtHn(IndependentNetworks):
     """On the hypernetwork (section IV)."""
 
-    training_defaults: ClassVar[dict[str, Any]] = {}
+    search: ClassVar = {
+        "slots": (10, 20, 50),
+        "rounds": (1, 2, 3, 6),
+        "lags": (0, 1),
+        "delta1": (1.0, 1.5),
+        "delta2": (1.0, 1.5, 1.7),
+    }
 
     def __init__(
         self,
@@ -91,13 +100,7 @@ class DeepIrtHn(IndependentNetworks):
         delta1: float = 1.5,
         delta2: float = 1.5,
         lags: int = 0,
-        key_spread: float = 0.3,
     ) -> None:
         super().__init__(
-            sizes,
-            HyperMemory(slots, dim, rounds, (delta1, delta2), lags),
-            key_dim,
-            hidden,
-            depth,
-            key_spread,
+            sizes, HyperMemory(slots, dim, rounds, (delta1, delta2), lags), key_dim, hidden, depth
         )

@@ -89,5 +89,7 @@ class Irt(FilteredIrt):
 class Tirt(FilteredIrt):
     """An ability for each skill, which takes a step of variance `epsilon` after each answer."""
 
-    def __init__(self, sizes: Sizes, epsilon: float = 0.1, by_skill: bool = True) -> None:
+    search: ClassVar = {"epsilon": (0.01, 0.03, 0.1, 0.3, 1.0), "by_skill": (True, False)}
+
+    def __init__(self, sizes: Sizes, epsilon: float = 0.05, by_skill: bool = True) -> None:
         super().__init__(sizes, cell_count(sizes) if by_skill else 1, epsilon)

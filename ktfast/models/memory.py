@@ -13,6 +13,9 @@ from ktfast.models.batch import Batch, single_answers
 from ktfast.nn import HyperMemory, KeyValueMemory
 
 
+KEY_SPREAD = 0.3  # wider keys start with sharper attention, but end less accurate
+
+
 class SkillTables(NamedTuple):
     """All that depends only on an answer's skills and outcome, for K sets of skills."""
 
@@ -24,16 +27,14 @@ class SkillTables(NamedTuple):
 class MemoryModel(Model):
     """A subclass supplies the head, and the terms that it takes from the skills and the item."""
 
-    def __init__(
-        self, sizes: Sizes, memory: KeyValueMemory | HyperMemory, key_dim: int, key_spread: float
-    ) -> None:
+    def __init__(self, sizes: Sizes, memory: KeyValueMemory | HyperMemory, key_dim: int) -> None:
         super().__init__()
         self.memory = memory
-        self.skill_key = id_table(sizes.skills, key_dim, key_spread)
+        self.skill_key = id_table(sizes.skills, key_dim, KEY_SPREAD)
         self.skill_value = id_table(sizes.skills, 2 * memory.dim, 0.1)
         self.item_key = id_table(sizes.items, key_dim) if sizes.items > 1 else None
         self.keys = nn.Linear(key_dim, memory.slots, bias=False)
-        nn.init.normal_(self.keys.weight, std=key_spread)
+        nn.init.normal_(self.keys.weight, std=KEY_SPREAD)
 
     def skill_term(self, key: Tensor) -> Tensor:
         raise NotImplementedError
@@ -84,6 +85,11 @@ class MemoryModel(Model):
         """`[B, K, d]` for `weights [K, N]`, with no write."""
         memory = state["memory"]
         return weights @ (memory if memory.ndim == 3 else memory[:, 0])
+
+    def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
+        """The layers between the memory and the prediction, for one answer of each student."""
+        weights = batch.by_skills(self.skill_tables(batch).weights)
+        return {"read": self.read(state, weights[:, None])[:, 0]}
 
     def probe(self, state: State, positions: NDArray, skill_sets: NDArray) -> Tensor:
         count = len(skill_sets)

@@ -24,6 +24,7 @@ class Pfa(Model):
     """Each skill's weights are a penalised departure from shared ones, which unseen skills get."""
 
     training_defaults: ClassVar[dict[str, Any]] = {"items": False, "epochs": 0}
+    search: ClassVar = {"penalty": (0.3, 1.0, 3.0, 10.0, 30.0)}
 
     def __init__(self, sizes: Sizes, penalty: float = 3.0) -> None:
         super().__init__()

@@ -4,8 +4,8 @@ import importlib
 import importlib.util
 import math
 import os
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import ModuleType
 
 import torch  # before the extension, so that both use PyTorch's OpenMP
@@ -14,6 +14,7 @@ from torch import Tensor
 from ktfast.ops import buffers
 
 _cpu = importlib.import_module("ktfast._cpu")
+_chosen: "dict[torch.device, Backend]" = {}
 
 
 class Backend:
@@ -79,9 +80,22 @@ def cuda_kernels() -> ModuleType | None:
     )
 
 
-@cache
 def backend_for(device: torch.device) -> Backend:
     """The kernels for a CPU or CUDA device."""
+    return _chosen.get(device) or _chosen.setdefault(device, _best(device))
+
+
+@contextmanager
+def using(backend: Backend) -> Iterator[None]:
+    """Runs the ops on a particular build of the kernels, in order to check it."""
+    usual, _chosen[backend.device] = backend_for(backend.device), backend
+    try:
+        yield
+    finally:
+        _chosen[backend.device] = usual
+
+
+def _best(device: torch.device) -> Backend:
     if device.type == "cpu":
         return cpu_backend(os.environ.get("KTFAST_ISA") or instruction_sets()[-1])
     kernels = cuda_kernels()

@@ -25,7 +25,7 @@ def choose(device: Device = None) -> torch.device:
             chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         chosen = torch.empty(0, device=chosen).device
         backends.describe(chosen)
-    except (RuntimeError, AssertionError, ImportError) as error:
+    except (RuntimeError, AssertionError, ImportError, ValueError) as error:
         raise KtfastError(f"cannot use device '{device}': {str(error).splitlines()[0]}") from error
     return chosen
 

@@ -37,8 +37,9 @@ def walk(
     chunk: int = CHUNK,
     state: State | None = None,
     before: NDArray | None = None,
-) -> Iterator[tuple[NDArray, Batch, Tensor, State]]:
-    """Yields, chunk by chunk: which of `students` took part, their batch, logits and new state.
+) -> Iterator[tuple[NDArray, Batch, Tensor, State, NDArray]]:
+    """Yields, chunk by chunk: which of `students` took part, their batch, logits and new state,
+    and which of them are now done.
 
     `state` and `before`, the answers it has seen, continue earlier histories.
     """
@@ -55,8 +56,9 @@ def walk(
         starts, positions = starts + lengths, positions + lengths
         if window and (positions % window == 0).any():
             state = restarted(model, state, positions % window == 0)
-        yield active, batch, logits, state
-        if not (going := starts < ends).all():
+        going = starts < ends
+        yield active, batch, logits, state, ~going
+        if not going.all():
             active, starts, ends, positions = (
                 each[going] for each in (active, starts, ends, positions)
             )
@@ -68,7 +70,7 @@ def predict(model: Model, data: Encoded, window: int) -> NDArray[np.float32]:
     probability = np.empty(len(data.correct), np.float32)
     for students in groups(model, data.lengths):
         pieces = [
-            (batch.rows, logits) for _, batch, logits, _ in walk(model, data, students, window)
+            (batch.rows, logits) for _, batch, logits, *_ in walk(model, data, students, window)
         ]
         rows, logits = zip(*pieces, strict=True)
         probability[np.concatenate(rows)] = torch.cat(logits).sigmoid().cpu().numpy()

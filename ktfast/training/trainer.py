@@ -97,7 +97,7 @@ class Trainer:
         """Trains for an epoch, unless there are to be none, and then validates."""
         epoch = min(len(self.history) + 1, self.settings.epochs)
         started, processor = time.perf_counter(), time.process_time()
-        loss = self._train(epoch, progress) if epoch else None
+        loss = self.train_epoch(epoch, progress) if epoch else None
         probability = inference.predict(self.averaged, self.validation, self.settings.window)
         if not (math.isfinite(loss or 0) and np.isfinite(probability).all()):
             raise KtfastError(
@@ -116,7 +116,10 @@ class Trainer:
             self.best.load_state_dict(self.averaged.state_dict())
         return record
 
-    def _train(self, epoch: int, progress: Callable[[list[Step]], Iterable[Step]]) -> float:
+    def train_epoch(
+        self, epoch: int, progress: Callable[[list[Step]], Iterable[Step]] = iter
+    ) -> float:
+        """Returns the mean loss."""
         settings = self.settings
         random = np.random.default_rng([settings.seed, epoch])
         steps = plan_epoch(

@@ -1,0 +1,65 @@
+"""`pytest bench` checks, times, and then prints and saves the tables and the plot."""
+
+from pathlib import Path
+
+import hardware
+import pytest
+import summary
+import torch
+
+from ktfast.training import devices
+
+RESULTS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="default: a GPU if there is one")
+    parser.addoption(
+        "--folds",
+        type=Path,
+        help="a folder with ASSIST2009's five folds (default: what ktfast fetch cached)",
+    )
+    parser.addoption("--out", type=Path, default=Path("results/bench"))
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    return devices.choose(pytestconfig.getoption("device"))
+
+
+@pytest.fixture
+def measure(benchmark, device, pytestconfig):
+    """measure(job, who, run, **facts) times `run` and files the result under the job."""
+
+    def timed(job, who, run, rounds=None, memory=True, **facts):
+        def finished():
+            run()
+            hardware.wait(device)
+
+        added = hardware.added_bytes(finished, device) if memory else None
+        if rounds:
+            benchmark.pedantic(finished, rounds=rounds)
+        else:
+            finished()
+            benchmark(finished)
+        result = {
+            "job": job,
+            "who": who,
+            "seconds": benchmark.stats["median"],
+            "bytes": added,
+        } | facts
+        pytestconfig.stash.setdefault(RESULTS, []).append(result)
+        return result
+
+    torch.manual_seed(0)
+    return timed
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if results := config.stash.get(RESULTS, []):
+        device = devices.choose(config.getoption("device"))
+        terminalreporter.write_line(
+            summary.write(
+                results, hardware.name(device), hardware.peak_flops(device), config.getoption("out")
+            )
+        )

@@ -1,0 +1,67 @@
+"""The machine's name, its measured peak rate, and the memory that a call adds."""
+
+import ctypes
+import gc
+import platform
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from ktfast.ops import backends, buffers
+from ktfast.training import devices
+
+
+def name(device: torch.device) -> str:
+    processor = platform.machine()
+    if sys.platform == "linux" and (
+        found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    ):
+        processor = found[1]
+    return f"{processor}; {devices.describe(device)}; torch {torch.__version__}"
+
+
+def wait(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def peak_flops(device: torch.device) -> float:
+    """Float32: a loop of bare multiply-adds on a CPU, and a large matrix product on a GPU."""
+    backend, rates = backends.backend_for(device), []
+    square = torch.randn(4096, 4096, device=device) if device.type == "cuda" else None
+    for _ in range(5):
+        wait(device)
+        started = time.perf_counter()
+        if square is None:
+            flops = backend.kernels.multiply_adds(backend.launch(), 20_000_000)
+        else:
+            flops = 2 * (square @ square).numel() * len(square)
+        wait(device)
+        rates.append(flops / (time.perf_counter() - started))
+    return max(rates)
+
+
+def resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def added_bytes(run: Callable[[], object], device: torch.device) -> int | None:
+    """At the call's peak, with nothing kept from earlier calls."""
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        run()
+        return torch.cuda.max_memory_allocated(device) - before
+    if sys.platform != "linux":
+        return None
+    buffers.release_spares()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = resident("VmRSS")
+    run()
+    return max(resident("VmHWM") - before, 0)

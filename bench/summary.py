@@ -1,0 +1,87 @@
+"""Turns the timings into tables and a plot."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ktfast import plots
+from ktfast.reproduce.markdown import table
+
+Result = dict[str, Any]
+OURS, PACKED = "ktfast", "ktfast packed"
+
+
+def _time(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _mebibytes(result: Result) -> str:
+    return "" if result["bytes"] is None else f"{result['bytes'] / 2**20:,.0f}"
+
+
+def _compared(
+    job: str, runs: dict[str, Result], names: list[str], peak: float
+) -> tuple[dict[str, str], float]:
+    """A row of the table, and the speed-up over the fastest baseline."""
+    dense, ours = runs[OURS], runs.get(PACKED, runs[OURS])
+    ratios = {name: runs[name]["seconds"] / dense["seconds"] for name in names if name in runs}
+    fastest = min(ratios, key=ratios.__getitem__)
+    reached = ratios | {"fastest": ratios[fastest]}
+    targets = [
+        f"{least:g}x{'' if name == 'fastest' else ' ' + name} {'met' if reached.get(name, 0) >= least else 'MISSED'}"
+        for name, least in dense["targets"].items()
+    ]
+    row = {
+        "job": job,
+        "time": _time(ours["seconds"]),
+        "answers/s": f"{ours['answers'] / ours['seconds']:,.0f}",
+        "MiB": _mebibytes(ours),
+        "of peak": f"{ours['flops'] / ours['seconds'] / peak:.0%}" if "flops" in ours else "",
+        **{f"vs {name}": f"{ratios[name]:.1f}x" if name in ratios else "" for name in names},
+        "no padding": f"{dense['seconds'] / ours['seconds']:.1f}x" if PACKED in runs else "",
+        "fastest baseline's MiB": _mebibytes(runs[fastest]),
+        "target": ", ".join(targets),
+    }
+    return row, ratios[fastest]
+
+
+def write(results: list[Result], machine: str, peak: float, folder: Path) -> str:
+    jobs: dict[str, dict[str, Result]] = {}
+    for result in results:
+        jobs.setdefault(result["job"], {})[result["who"]] = result
+    names = [*dict.fromkeys(each["who"] for each in results if each["who"] not in (OURS, PACKED))]
+    compared = {
+        job: _compared(job, runs, names, peak)
+        for job, runs in jobs.items()
+        if OURS in runs and runs.keys() - {OURS, PACKED}
+    }
+    alone = [
+        {
+            "job": job,
+            "time": _time(run["seconds"]),
+            "MiB": _mebibytes(run),
+            "limit": run.get("limit", ""),
+        }
+        for job, runs in jobs.items()
+        if job not in compared and (run := runs.get(OURS))
+    ]
+    parts = [
+        f"{machine}; measured peak {peak / 1e9:,.0f} GFLOP/s.",
+        table([row for row, _ in compared.values()]),
+        table(alone),
+    ]
+    text = "\n\n".join(part for part in parts if part) + "\n"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "bench.md").write_text(text, "utf-8")
+    (folder / "bench.json").write_text(
+        json.dumps({"machine": machine, "peak_flops": peak, "results": results}, indent=1)
+    )
+    if compared:
+        figure, (axes,) = plots.figure(8, 1 + 0.27 * len(compared))
+        bars = axes.barh(list(compared), [ratio for _, ratio in compared.values()], log=True)
+        axes.bar_label(bars, fmt=" {:.1f}x")
+        axes.axvline(1, color="grey")
+        axes.set(xlabel="speed-up over the fastest baseline", ylim=(len(compared), -1))
+        figure.savefig(folder / "bench.png", dpi=80)
+    return f"{text}\nSaved in {folder}"

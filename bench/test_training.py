@@ -1,0 +1,181 @@
+"""Whole training steps and epochs, against pyKT and the compiled step."""
+
+import baselines
+import numpy as np
+import pytest
+import torch
+from summary import OURS
+from torch.nn.functional import binary_cross_entropy
+
+import ktfast
+from ktfast.data import splits
+from ktfast.data.vocabulary import Vocabulary
+from ktfast.ops.verify import relative_error
+from ktfast.settings import resolve
+from ktfast.tracer import build_model
+from ktfast.training import inference
+from ktfast.training.trainer import Trainer
+
+SKILLS, STEPS = 111, 200
+
+
+@pytest.fixture(scope="module")
+def folds(pytestconfig):
+    folder = pytestconfig.getoption("folds")
+    try:
+        ktfast.read_log(data := sorted(folder.glob("fold*")) if folder else "assist2009")
+    except ktfast.KtfastError as error:
+        pytest.skip(str(error))
+    return data
+
+
+def trainer_for(folds, protocol, model, device, **settings):
+    log = ktfast.read_log(folds, protocol)
+    training, validation, _ = map(log.take, splits.rotate(splits.folds(log, 0), 1))
+    chosen = resolve(model, protocol, True, settings)
+    vocabulary = Vocabulary.of(training, chosen.items, chosen.address)
+    return Trainer(
+        build_model(chosen, vocabulary).to(device),
+        chosen,
+        vocabulary.encode(training),
+        vocabulary.encode(validation),
+    )
+
+
+def pykt_step(who, device):
+    """pyKT's own step at its default sizes, on its class or ours, once they are seen to agree."""
+    theirs = pytest.importorskip("pykt.models.dkvmn").DKVMN(SKILLS, 200, 50).to(device).eval()
+    ours = ktfast.pykt.DKVMN(SKILLS, 200, 50).to(device).eval()
+    ours.load_state_dict(theirs.state_dict())
+    q = torch.randint(SKILLS, (4, STEPS), device=device)
+    assert relative_error(ours(q, q % 2), theirs(q, q % 2)) < 1e-5
+    model = (ours if who == OURS else theirs).train()
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step(q, r, mask):
+        optimizer.zero_grad()
+        binary_cross_entropy(
+            model(q, r).masked_select(mask), r.masked_select(mask).float()
+        ).backward()
+        optimizer.step()
+
+    return step
+
+
+@pytest.mark.parametrize("who", [OURS, "pyKT"])
+def test_pykt_step(who, device, measure):
+    step, q = pykt_step(who, device), torch.randint(SKILLS, (64, STEPS), device=device)
+    r = torch.randint_like(q, 2)
+    measure(
+        "pykt.DKVMN step 64x200x50x200",
+        who,
+        lambda: step(q, r, q >= 0),
+        answers=q.numel(),
+        targets={"fastest": 25},
+    )
+
+
+@pytest.mark.parametrize("who", [OURS, "pyKT"])
+def test_dkvmn_epoch(who, folds, device, measure):
+    trainer = trainer_for(
+        folds,
+        "paper",
+        "dkvmn",
+        device,
+        items=False,
+        batch_size=64,
+        slots=50,
+        dim=200,
+        key_dim=200,
+        hidden=200,
+    )
+    data, job = trainer.training, "dkvmn ASSIST2009 epoch 64x200x50x200"
+    if who == OURS:
+        measure(
+            job,
+            who,
+            lambda: trainer.train_epoch(1),
+            answers=len(data.correct),
+            targets={"fastest": 60},
+        )
+        return
+    starts, lengths, _ = data.histories(STEPS)
+    mask = np.arange(STEPS) < lengths[:, None]
+    rows = (starts[:, None] + np.arange(STEPS)) * mask
+    padded = data.skill_sets[data.skill_set[rows], 0], data.correct[rows].astype(np.int64), mask
+    batches = list(
+        zip(*(torch.from_numpy(each).to(device).split(64) for each in padded), strict=True)
+    )
+    step = pykt_step(who, device)
+    measure(job, who, lambda: [step(*batch) for batch in batches], rounds=1, memory=False)
+
+
+@pytest.mark.parametrize("who", [OURS, "compiled"])
+def test_hypernetwork_epoch(who, folds, device, measure):
+    trainer = trainer_for(folds, "paper", "deep-irt-hn", device, slots=50, dim=100, lags=1)
+    job, layer = "deep-irt-hn lags=1 ASSIST2009 epoch 32x200x50x100", trainer.model.memory
+    if who == OURS:
+        measure(
+            job,
+            who,
+            lambda: trainer.train_epoch(1),
+            rounds=1,
+            answers=len(trainer.training.correct),
+            targets={"fastest": 4},
+        )
+        return
+    step = baselines.compiled(baselines.hyper_step)
+
+    def padded(weights, values, state, lengths):
+        """Only the recurrence is padded; the rest of the model stays as fast as ours."""
+        live = (
+            torch.arange(STEPS) < torch.nn.functional.pad(lengths, (0, 32 - len(lengths)))[:, None]
+        ).to(device)
+        rows = [
+            each.new_zeros(32, STEPS, each.shape[1]).index_put((live,), each)
+            for each in (weights, values)
+        ]
+        memories = baselines.first_memories(layer.initial, 32, layer.lags)
+        return baselines.loop(step, memories, rows, layer.hyper_parameters(), layer.deltas)[
+            live
+        ], state
+
+    sample = (
+        torch.rand(9, 50, device=device).softmax(-1),
+        torch.randn(9, 100, device=device),
+        None,
+        torch.tensor([7, 2]),
+    )
+    reads = padded(*sample)[0]
+    reads.sum().backward()
+    assert relative_error(reads, layer(*sample)[0]) < 1e-4
+    layer.forward = padded
+    measure(job, who, lambda: trainer.train_epoch(1), rounds=1, memory=False)
+
+
+@pytest.mark.parametrize("model", ["deep-irt-plus", "deep-irt-hn", "dkvmn"])
+def test_default_epoch(model, folds, device, measure):
+    trainer = trainer_for(folds, "default", model, device)
+    trainer.model.prepare(trainer.training, 0, 0, fresh=True)
+    measure(
+        f"{model}: ASSIST2009 epoch with validation, defaults",
+        OURS,
+        trainer.run_epoch,
+        rounds=3,
+        limit="5 s" * (model == "deep-irt-hn"),
+    )
+    assert np.isfinite(inference.predict(trainer.best, trainer.validation, 0)).all()
+
+
+def test_five_folds(folds, device, measure):
+    if device.type != "cuda":
+        pytest.skip("a GPU target")
+    job = "deep-irt-hn: five ASSIST2009 folds, N=50, d=100"
+    measure(
+        job,
+        OURS,
+        lambda: ktfast.cross_validate(folds, "deep-irt-hn", slots=50, dim=100, device=device),
+        rounds=1,
+        memory=False,
+        limit="60 s on an H100",
+    )

@@ -1,0 +1,222 @@
+"""The commands and their flags."""
+
+import json
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from ktfast import __version__
+from ktfast.data.options import PROTOCOLS, ReadOptions, flag
+from ktfast.models import DEFAULT_MODEL, MODELS
+from ktfast.settings import PRESETS, Settings
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected NAME=VALUE, such as slots=50; got {text!r}")
+    if name in (
+        "data",
+        "model",
+        "validation",
+        "protocol",
+        "start",
+        "out",
+        "overwrite",
+        "device",
+        "progress",
+        "fold",
+        "trials",
+        "study",
+    ):
+        raise ArgumentTypeError(f"{name} is not a model option")
+    try:
+        return name.replace("-", "_"), json.loads(value.lower())
+    except ValueError:
+        return name.replace("-", "_"), value
+
+
+def _add_fields(parser: ArgumentParser, title: str, kind: type) -> None:
+    """A flag that is not given leaves no attribute, so the library's default applies."""
+    group = parser.add_argument_group(title)
+    for each in fields(kind):
+        if each.metadata:
+            extra: dict[str, Any] = {}
+            if isinstance(each.default, bool):
+                extra = {"action": BooleanOptionalAction}
+            elif isinstance(each.default, (int, float)):
+                extra = {"type": type(each.default), "metavar": "N"}
+            group.add_argument(flag(each.name), default=SUPPRESS, **each.metadata, **extra)
+
+
+def given(arguments: Namespace, kind: type) -> dict[str, Any]:
+    return {
+        each.name: getattr(arguments, each.name)
+        for each in fields(kind)
+        if each.metadata and each.name in arguments
+    }
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="ktfast", description="Knowledge tracing on fused kernels.")
+    parser.add_argument("--version", action="version", version=f"ktfast {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, *parts: str) -> ArgumentParser:
+        sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        if "saved" in parts:
+            sub.add_argument("folder", type=Path, metavar="DIR", help="a saved model")
+        if "data" in parts:
+            sub.add_argument(
+                "data", nargs="+", metavar="DATA", help="files, or a fetched benchmark"
+            )
+            _add_fields(sub, "reading the data", ReadOptions)
+        if "data" in parts and "saved" not in parts:
+            sub.add_argument(
+                "--protocol",
+                choices=PROTOCOLS,
+                help="'paper' scores each skill row, which leaks, in windows of 200",
+            )
+        if "settings" in parts:
+            sub.add_argument(
+                "--model",
+                choices=MODELS,
+                metavar="NAME",
+                help=f"{', '.join(MODELS)} (default {DEFAULT_MODEL})",
+            )
+            sub.add_argument(
+                "--preset",
+                choices=PRESETS,
+                help="the paper's deltas, rounds and lags for deep-irt-hn",
+            )
+            _add_fields(sub, "training (`ktfast info` lists the defaults)", Settings)
+        if {"settings", "set"} & set(parts):
+            sub.add_argument(
+                "--set",
+                type=_assignment,
+                action="append",
+                default=[],
+                metavar="NAME=VALUE",
+                help="a model option, such as slots=50",
+            )
+        if name == "cv":
+            sub.add_argument(
+                "--device", action="append", help="repeat to spread the folds (default: every GPU)"
+            )
+        elif {"saved", "settings", "device"} & set(parts):
+            sub.add_argument(
+                "--device", help="such as cpu or cuda:1 (default: a GPU if there is one)"
+            )
+        if "json" in parts:
+            sub.add_argument("--json", action="store_true", help="print JSON")
+        if "table" in parts:
+            sub.add_argument(
+                "--out",
+                type=Path,
+                metavar="FILE",
+                help=".csv, .tsv, .xlsx or .parquet (default: print CSV)",
+            )
+        return sub
+
+    train = command(
+        "train",
+        "train a model and save it; the same command resumes it",
+        "data",
+        "settings",
+        "json",
+    )
+    train.add_argument("--out", type=Path, required=True, metavar="DIR", help="the model's folder")
+    train.add_argument("--overwrite", action="store_true", help="replace a model in that folder")
+    train.add_argument(
+        "--from", dest="start", type=Path, metavar="DIR", help="go on training a saved model"
+    )
+    cv = command(
+        "cv", "cross-validate; five files are five given folds", "data", "settings", "json"
+    )
+    cv.add_argument(
+        "--fold",
+        type=int,
+        action="append",
+        choices=range(1, 6),
+        metavar="K",
+        help="only run K, 1 to 5",
+    )
+    command("evaluate", "score a saved model on a log", "saved", "data", "json")
+    command("predict", "the probability of each answer in a log", "saved", "data", "table")
+    mastery = command("mastery", "each student's ability on each skill", "saved", "data", "table")
+    mastery.add_argument(
+        "--after-each", action="store_true", help="after each answer, not only the last"
+    )
+    mastery.add_argument("--skills", nargs="+", metavar="ID", help="only these")
+    command("difficulty", "each item's and skill's difficulty", "saved", "table")
+    report = command("report", "write an HTML page about a model and a log", "saved", "data")
+    report.add_argument(
+        "--out", type=Path, default=Path("report.html"), metavar="FILE", help="default report.html"
+    )
+    for sub in mastery, report:
+        sub.add_argument("--students", nargs="+", metavar="ID", help="the students to show")
+    command(
+        "inspect",
+        "show how a file is read: columns, counts, and what is merged or dropped",
+        "data",
+        "json",
+    )
+    tune = command(
+        "tune", "search settings with Optuna, on validation students", "data", "settings", "json"
+    )
+    tune.add_argument(
+        "--trials", type=int, default=30, metavar="N", help="for this process (default 30)"
+    )
+    tune.add_argument(
+        "--study", type=Path, metavar="FILE", help="keeps the trials; processes may share it"
+    )
+    command("fetch", "download a benchmark's five folds").add_argument(
+        "name", help="assist2009, assist2015, assist2017, statics2011 or junyi"
+    )
+    simulate = command("simulate", "write simulated answers with their true parameters")
+    simulate.add_argument(
+        "--out", type=Path, required=True, metavar="FILE", help="the items' parameters go beside it"
+    )
+    for name, default in (
+        ("students", 2000),
+        ("items", 50),
+        ("skills", 1),
+        ("epsilon", 0.1),
+        ("seed", 0),
+    ):
+        simulate.add_argument(
+            f"--{name}", type=type(default), default=default, metavar="N", help=f"default {default}"
+        )
+    reproduce = command("reproduce", "run the papers' experiments, resumably", "device", "set")
+    reproduce.add_argument(
+        "--out", type=Path, default=Path("results"), metavar="DIR", help="default results"
+    )
+    reproduce.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="holds NAME/fold1.csv and so on (default: what fetch cached)",
+    )
+    reproduce.add_argument(
+        "--logs",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="long tables to compare models on",
+    )
+    reproduce.add_argument(
+        "--stages",
+        nargs="*",
+        metavar="NAME",
+        help="run only these; with none, just write the tables",
+    )
+    reproduce.add_argument(
+        "--match", default="", metavar="REGEX", help="make only the runs whose names match"
+    )
+    command("demo", "train and evaluate on simulated students", "device")
+    command("info", "show what was built and what will run").add_argument(
+        "--check", action="store_true", help="compare each kernel with the reference"
+    )
+    return parser

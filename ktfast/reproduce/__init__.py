@@ -1,0 +1,1 @@
+"""The two papers' experiments: `plan` lists the runs, `runner` makes them, `tables` reports."""

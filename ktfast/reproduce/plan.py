@@ -1,0 +1,126 @@
+"""Which runs make up each experiment, most informative first."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+FOLDS = (1, 2, 3, 4, 5)
+WITH_ITEMS = ("assist2009", "assist2017", "eedi")
+MAIN = (
+    ("assist2009", "paper"),
+    ("assist2009", "default"),
+    ("assist2017", "paper"),
+    ("statics2011", "paper"),
+    ("assist2015", "paper"),
+)
+LARGE = (("junyi", "paper"), ("eedi", "paper"))
+SETTINGS = (*MAIN, *LARGE, *((data, "default") for data, _ in (*MAIN[2:], *LARGE)))
+MEMORY_MODELS = ("dkvmn", "deep-irt", "deep-irt-di", "deep-irt-hn")
+SKILL_MODELS = ("bkt", "pfa", "irt", "tirt", "dkt", "dkt-forget", "akt", *MEMORY_MODELS)
+ITEM_MODELS = ("irt", "tirt", "akt", "deep-irt-di", "deep-irt-hn")
+# The benchmark folds have nothing for dkt-rich to encode, so it runs in the ablation alone.
+ABLATION: dict[str, tuple[str, dict[str, Any]]] = {
+    "bkt": ("bkt", {}),
+    "pfa": ("pfa", {}),
+    "dkt": ("dkt", {}),
+    "forgetting": ("dkt-forget", {}),
+    "rich features": ("dkt-rich", {"forgetting": False}),
+    "both": ("dkt-rich", {}),
+}
+SWEEPS: dict[str, list[dict[str, Any]]] = {
+    "rounds": [{"rounds": count} for count in (0, 1, 2, 3, 4, 6)],
+    "lags": [{"lags": count} for count in (0, 1, 2)],
+    "deltas": [
+        {"delta1": a, "delta2": b} for a, b in ((1.0, 1.0), (1.0, 1.7), (1.5, 1.5), (2.0, 2.0))
+    ],
+    "depth": [{"depth": count} for count in (2, 3, 4, 5)],
+}
+SIMULATED_ITEMS, EPSILONS = (50, 100, 200, 300), (0.1, 0.3, 0.5, 1.0)
+SIMULATED_MODELS = ("deep-irt", "deep-irt-di", "deep-irt-hn")
+
+
+@dataclass(frozen=True)
+class Run:
+    data: str  # a benchmark, a log's name, or "tirt-ITEMS-EPSILON"
+    protocol: str
+    model: str
+    fold: int = 1
+    settings: tuple[tuple[str, Any], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "_".join(
+            [
+                self.data,
+                self.protocol,
+                self.model,
+                *(f"{k}={v}" for k, v in self.settings),
+                f"fold{self.fold}",
+            ]
+        )
+
+    def but(self, **settings: Any) -> "Run":
+        return replace(self, settings=tuple(sorted((dict(self.settings) | settings).items())))
+
+    def folds(self, folds: Iterable[int] = FOLDS) -> list["Run"]:
+        return [replace(self, fold=fold) for fold in folds]
+
+
+def benchmark(data: str, protocol: str, model: str, items: bool = False) -> Run:
+    """The hypernetwork takes the paper's preset for the data set."""
+    run = Run(data, protocol, model).but(items=items)
+    return run.but(preset=data) if model == "deep-irt-hn" else run
+
+
+def every_model(data: str, protocol: str) -> list[Run]:
+    with_items = [
+        benchmark(data, protocol, model, True) for model in ITEM_MODELS if data in WITH_ITEMS
+    ]
+    return [benchmark(data, protocol, model) for model in SKILL_MODELS] + with_items
+
+
+def sweep(name: str) -> list[Run]:
+    return [
+        benchmark("assist2009", "paper", "deep-irt-di" if name == "depth" else "deep-irt-hn").but(
+            **each
+        )
+        for each in SWEEPS[name]
+    ]
+
+
+def simulated(items: int, epsilon: float, model: str) -> Run:
+    return Run(f"tirt-{items}-{epsilon}", "default", model).but(address="item")
+
+
+def ablation(log: str, variant: str) -> Run:
+    model, settings = ABLATION[variant]
+    return Run(log, "default", model).but(**settings)
+
+
+def stages(described: Sequence[str], logs: Sequence[str]) -> dict[str, list[Run]]:
+    """`logs` name the user's logs, and `described` those with rich features.
+
+    A run may be in several stages; it is made once."""
+
+    def grid(items: Sequence[int], epsilons: Sequence[float]) -> list[Run]:
+        return [simulated(*each) for each in product(items, epsilons, SIMULATED_MODELS)]
+
+    def all_folds(runs: Iterable[Run]) -> list[Run]:
+        return [each for run in runs for each in run.folds()]
+
+    return {
+        "first-fold": [run for setting in MAIN for run in every_model(*setting)],
+        "ablation": all_folds(ablation(*each) for each in product(described, ABLATION)),
+        "corners": grid(SIMULATED_ITEMS[::3], EPSILONS[::3]),
+        "memory-folds": all_folds(
+            benchmark(data, "paper", model)
+            for data in ("assist2009", "statics2011")
+            for model in MEMORY_MODELS
+        ),
+        "junyi": [benchmark("junyi", "paper", model) for model in ("dkvmn", "dkt", "deep-irt-hn")],
+        "rounds": sweep("rounds"),
+        "sweeps": [run for name in SWEEPS for run in sweep(name)],
+        "simulation": grid(SIMULATED_ITEMS, EPSILONS),
+        "rest": all_folds(run for setting in SETTINGS for run in every_model(*setting)),
+    }

@@ -1,0 +1,102 @@
+"""Searches a model's settings with Optuna, on validation students only."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ktfast import fitting
+from ktfast.data import splits
+from ktfast.data.read import as_log
+from ktfast.errors import KtfastError
+from ktfast.models import DEFAULT_MODEL, model_class
+from ktfast.settings import resolve
+from ktfast.tracer import Data
+from ktfast.training import devices
+
+
+def tune(
+    data: Data,
+    model: str = DEFAULT_MODEL,
+    *,
+    trials: int = 30,
+    study: str | os.PathLike | None = None,
+    protocol: str | None = None,
+    device: devices.Device = None,
+    **fixed: Any,
+) -> dict[str, Any]:
+    """Runs `trials` more trials, and returns the best of the whole study.
+
+    Processes that name the same `study` file share it. `fixed` settings are not searched. With
+    five files the search sees run 1's training and validation folds, and otherwise `fit`'s split.
+    """
+    try:
+        import optuna
+        from optuna.storages.journal import JournalFileBackend, JournalStorage
+    except ImportError:
+        raise KtfastError(
+            "tuning needs Optuna: run `pip install '.[tune]'` in ktfast's source folder"
+        ) from None
+    log, where = as_log(data, protocol), devices.choose(device)
+    base = resolve(model, log.protocol, log.item is not None, fixed)
+    given = len(log.files) == splits.FOLDS
+    sides = (
+        splits.rotate(splits.folds(log, base.seed), 1)[:2]
+        if given
+        else splits.hold_out(log, base.validation_share, base.seed)
+    )
+    training, validation = map(log.take, sides)
+    space = {
+        name: choices for name, choices in model_class(model).search.items() if name not in fixed
+    }
+    if base.epochs:
+        rate = base.learning_rate
+        rates = {"learning_rate": (rate / 5, rate * 5), "weight_decay": (1e-7, 1e-3)}
+        rates |= {"item_decay": (1e-6, 1e-2)} if base.items and log.item is not None else {}
+    else:
+        rates = {}
+
+    def objective(trial: optuna.Trial) -> float:
+        def report(epoch: dict[str, Any]) -> None:
+            if epoch["auc"] is None:
+                raise optuna.exceptions.OptunaError(
+                    "the validation students' answers are all alike, so there is no AUC to tune"
+                )
+            trial.report(epoch["auc"], epoch["epoch"])
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+        drawn = {
+            name: trial.suggest_float(name, *bounds, log=True)
+            for name, bounds in rates.items()
+            if name not in fixed
+        }
+        drawn |= {name: trial.suggest_categorical(name, choices) for name, choices in space.items()}
+        settings = resolve(model, log.protocol, log.item is not None, fixed | drawn)
+        return fitting.train(training, validation, settings, where, False, on_epoch=report).record[
+            "metrics"
+        ]["auc"]
+
+    if study is not None:
+        Path(study).parent.mkdir(parents=True, exist_ok=True)
+    search = optuna.create_study(
+        storage=None if study is None else JournalStorage(JournalFileBackend(str(study))),
+        # The name keeps searches of different data or settings apart within one file.
+        study_name=f"{model} {log.protocol} {log.digest[:16]} {sorted(fixed.items())}",
+        direction="maximize",
+        load_if_exists=True,
+        # Processes that share a study must not draw the same trials.
+        sampler=optuna.samplers.TPESampler(seed=base.seed if study is None else None),
+        pruner=optuna.pruners.MedianPruner(n_warmup_steps=4),
+    )
+    try:
+        search.optimize(objective, trials, catch=fitting.TrainingStopped)
+    except optuna.exceptions.OptunaError as error:
+        raise KtfastError(str(error)) from error
+    if not search.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
+        raise KtfastError("no trial finished; run more trials, or fix a lower learning_rate")
+    return {
+        "model": model,
+        "validation_auc": search.best_value,
+        "settings": fixed | search.best_params,
+        "trials": len(search.trials),
+    }

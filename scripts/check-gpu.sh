@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# The GPU check: builds, tests, runs compute-sanitizer, benchmarks and trains one fold, offline,
+# with the Python packages that the machine has. Without a GPU it rehearses all it can on the CPU.
+#
+#   scripts/check-gpu.sh [FOLDER]    FOLDER has five folds; by default students are simulated
+#
+# Logs and tables go to $OUT, by default results/gpu. Every step runs, and any failure fails the check.
+set -uo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+folds=${1:+$(cd "$1" && pwd)} || exit
+mkdir -p "${OUT:=$root/results/gpu}" && out=$(cd "$OUT" && pwd)
+work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT && cd "$work" || exit
+export PYTHONPATH="$work/site" PYTEST_ADDOPTS="-p no:cacheprovider"
+report=() status=0
+
+step() { # name, seconds allowed, command
+  local name=$1 limit=$2 started=$SECONDS result=ok
+  shift 2
+  timeout "$limit" "$@" >"$out/$name.log" 2>&1 || { result="FAILED ($?)" status=1; }
+  echo "== $name" && tail -n 25 "$out/$name.log" | cut -c1-200
+  report+=("$name: $result, $((SECONDS - started)) s")
+}
+
+gpu=$(python3 -c 'import torch; print("%d%d" % torch.cuda.get_device_capability() if torch.cuda.is_available() else "")')
+KTFAST_CUDA_ARCHS=${gpu:-75} step build 120 \
+  python3 -m pip install --no-index --no-deps --no-build-isolation --target "$work/site" "$root"
+step kernels 60 python3 -m ktfast info --check
+step tests 150 python3 -m pytest -q "$root"/tests/ops/test_{kernels,large,drop_in}.py \
+  "$root/tests/models/test_contract.py" "$root/tests/usage/test_survival.py" \
+  -k "$([ -n "$gpu" ] && echo '(cuda or gpu or between_devices) and not inductor' || echo 'matches_reference')"
+if [ -n "$gpu" ] && command -v compute-sanitizer >/dev/null; then
+  for tool in memcheck racecheck; do
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$tool" 90 compute-sanitizer --tool "$tool" --error-exitcode 1 \
+      --kernel-name kns=ktfast python3 -m pytest -q "$root/tests/ops/test_kernels.py" -k 'matches_reference and cuda'
+  done
+else
+  report+=("compute-sanitizer: not run; it needs a GPU and the tool on PATH")
+fi
+step bench 300 python3 -m pytest "$root/bench" -k 'target or pykt_step' --out "$out"
+if [ -n "$folds" ]; then data=("$folds"/fold*); else
+  python3 -m ktfast simulate --out simulated.csv --students 2000 --items 100 --skills 10 && data=(simulated.csv)
+fi
+step fold 150 python3 -m ktfast cv "${data[@]}" --model deep-irt-hn --set slots=50 --set dim=100 --fold 1 --epochs 5
+
+printf '%s\n' "" "${report[@]}" "total: $SECONDS s$([ -n "$gpu" ] || echo '; no GPU, so no CUDA kernel ran')" | tee "$out/summary.txt"
+exit $status

@@ -1,0 +1,260 @@
+"""What every model promises. Each test rules out a fault seen in other libraries."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import ktfast
+from ktfast import metrics
+from ktfast.models import MODELS
+from ktfast.models.batch import Batch
+from ktfast.settings import model_options
+from ktfast.tracer import build_model
+
+SMALL = {"slots": 6, "dim": 16, "hidden": 16, "key_dim": 16, "feed_forward": 16, "lags": 1}
+IDS = ["NA", "DNA", "a_b", "a(b)", "10^n", "007", "分数", "=1+1"]
+
+
+def described(students, items, seed=0):
+    """Simulated multi-skill answers with every measure, where some items come round again."""
+    frame = ktfast.simulate(students, items, skills=4, seed=seed).answers.drop(
+        columns=["true_ability", "true_probability"]
+    )
+    random = np.random.default_rng(seed)
+    again = frame[random.random(len(frame)) < 0.1]
+    frame = (
+        pd.concat([frame, again.assign(correct=1)])
+        .sort_index(kind="stable")
+        .reset_index(drop=True)
+        .drop(columns="order")
+    )
+    counts = {
+        name: random.integers(0, 3, len(frame)) for name in ("attempts", "hints", "first_action")
+    }
+    return frame.assign(
+        time=1.7e9 + random.integers(1, 5000, len(frame)).cumsum(),
+        response_time=random.exponential(20, len(frame)),
+        **counts,
+    )
+
+
+DATA = described(150, 20)
+FEW = DATA[DATA["student"].isin(DATA["student"].unique()[:4])]
+
+
+def fit(data, model, **settings):
+    small = {name: value for name, value in SMALL.items() if name in model_options(model)}
+    return ktfast.fit(data, model, progress=False, **small | settings)
+
+
+@cache
+def trained(model):
+    return fit(DATA, model, **({} if model == "pfa" else {"epochs": 10}))
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
+def model(request):
+    return request.param
+
+
+def long_history(length, name="long"):
+    rows = DATA.iloc[np.arange(length) % len(DATA)]
+    return rows.assign(student=name, time=1.7e9 + 50.0 * np.arange(length))
+
+
+def test_beats_item_means(model):
+    test = ktfast.simulate(450, 20, skills=4).answers
+    means = test["item"].map(DATA.groupby("item")["correct"].mean())
+    if model in ("bkt", "pfa", "dkt", "dkt-forget", "dkt-rich"):  # these see skills, not items
+        means = test["skill"].map(DATA.groupby("skill")["correct"].mean())
+    assert (
+        trained(model).evaluate(test)["auc"]
+        > metrics.score(test["correct"].to_numpy(), means.to_numpy())["auc"] + 0.02
+    )
+
+
+def test_every_parameter_gets_a_gradient(model):
+    tracer = trained(model)
+    network = build_model(tracer.settings, tracer.vocabulary)
+    network.load_state_dict(tracer.model.state_dict())
+    data = tracer.vocabulary.encode(ktfast.read_log(FEW))
+    batch = Batch(data, data.offsets[:-1], data.lengths, np.zeros(4, int), network.device)
+    network.eval()(batch, network.new_students(4))[0].sum().backward()
+    assert [
+        name
+        for name, each in network.named_parameters()
+        if each.grad is None or not each.grad.any()
+    ] == []
+
+
+def test_coin_flips_on_rows_per_skill_stay_unpredictable(model):
+    flips = DATA.assign(
+        correct=np.random.default_rng(1).integers(2, size=len(DATA)),
+        skill=DATA["skill"] + "~~extra",
+    )
+    rows = flips.assign(skill=flips["skill"].str.split("~~")).explode("skill")
+    held = rows["student"].isin(rows["student"].unique()[:75])
+    scores = fit(rows[~held], model, epochs=2).evaluate(rows[held])
+    assert scores["answers"] == flips["student"].isin(rows["student"][held]).sum()
+    assert abs(scores["auc"] - 0.5) < 0.06
+
+
+@pytest.mark.parametrize("at", [0, 7, 199, 200])
+def test_no_prediction_sees_its_own_answer_or_a_later_one(model, at):
+    history, tracer = long_history(210).reset_index(drop=True), trained(model)
+    changed = history.copy()
+    changed.loc[at:, "correct"] ^= 1
+    changed.loc[at:, ["response_time", "attempts", "hints", "first_action"]] += 1
+    before, after = tracer.probabilities(history), tracer.probabilities(changed)
+    np.testing.assert_allclose(after[: at + 1], before[: at + 1], atol=1e-6, rtol=0)
+    assert np.abs(after[at + 1 :] - before[at + 1 :]).max() > 1e-4
+
+
+def test_students_do_not_affect_each_other(model):
+    tracer = trained(model)
+    together = tracer.predict(pd.concat([long_history(230), FEW, long_history(1, "short")]))
+    for name, rows in ("long", long_history(230)), ("student2", FEW[FEW["student"] == "student2"]):
+        np.testing.assert_allclose(
+            together.loc[together["student"] == name, "probability"],
+            tracer.probabilities(rows),
+            atol=1e-5,
+        )
+
+
+@pytest.mark.parametrize("window", [0, 5])
+def test_each_answer_is_scored_once(model, window):
+    size = window or 200
+    lengths = [1, size - 1, size, size + 1, 2 * size + 1]
+    frame = pd.concat([long_history(length, f"s{i}") for i, length in enumerate(lengths)])
+    predicted = fit(frame, model, epochs=1, window=window).predict(frame)
+    assert predicted.groupby("student").size().tolist() == lengths
+    assert predicted["probability"].between(0, 1, inclusive="neither").all()
+
+
+def test_test_labels_change_nothing_in_training(model, monkeypatch):
+    log = ktfast.read_log(DATA[:600])
+    tested = DATA[:600]["student"].isin(log.students[ktfast.data.splits.folds(log, 0)[0]])
+    kept, train = [], ktfast.fitting.train
+    monkeypatch.setattr(
+        ktfast.fitting, "train", lambda *arguments: kept.append(train(*arguments)) or kept[-1]
+    )
+    small = {name: value for name, value in SMALL.items() if name in model_options(model)}
+    first, second = (
+        ktfast.cross_validate(frame, model, fold=1, epochs=2, progress=False, **small)["folds"][0]
+        for frame in (DATA[:600], DATA[:600].assign(correct=DATA[:600]["correct"] ^ tested))
+    )
+    assert kept[0].fingerprint == kept[1].fingerprint
+    assert (
+        first["validation"]["epoch"] == second["validation"]["epoch"]
+        and first["loss"] != second["loss"]
+    )
+
+
+def test_a_reloaded_model_gives_the_recorded_score(model, tmp_path):
+    trained(model).save(tmp_path)
+    loaded, log = ktfast.load(tmp_path), ktfast.read_log(DATA)
+    scores = loaded.evaluate(log.take(ktfast.data.splits.hold_out(log, 0.2, 0)[1]))
+    assert scores["auc"] == pytest.approx(loaded.record["metrics"]["auc"], abs=1e-9)
+    assert loaded.record["data"]["hash"] == log.digest
+    assert (scores["protocol"], scores["config"]["model"], scores["answers"]) == (
+        "default",
+        model,
+        loaded.record["metrics"]["answers"],
+    )
+
+
+def test_online_equals_batch_with_a_save_midway(model, tmp_path):
+    history, tracer = long_history(206).reset_index(drop=True), trained(model)
+    history.loc[[3, 202], "item"], history.loc[5, "skill"], history.loc[6, "skill"] = (
+        "new item",
+        "new skill",
+        None,
+    )
+    student, online = tracer.student(), []
+    for row in history.drop(columns="student").to_dict("records"):
+        before = {name: each.clone() for name, each in student.state.items()}
+        online.append(student.predict(row["item"], row["skill"], time=row["time"]))
+        torch.testing.assert_close(student.state, before, atol=0, rtol=0, equal_nan=True)
+        student.update(**row)
+        if len(online) == 100:
+            student.save(tmp_path / "state")
+            student = tracer.student(tmp_path / "state")
+    np.testing.assert_allclose(online, tracer.probabilities(history), atol=1e-5, rtol=0)
+    scores = tracer.evaluate(history)
+    assert (
+        scores["unseen_skills"] == 1
+        and student.unseen == scores["unseen_skills"] + scores["unseen_items"]
+    )
+
+    advanced = tracer.advance(history[150:], tracer.advance(pd.concat([history[:150], FEW])))
+    assert advanced.keys() == {"long", *FEW["student"]} and (
+        advanced["long"].answers,
+        advanced["long"].unseen,
+    ) == (206, student.unseen)
+    assert advanced["long"].predict("item3") == pytest.approx(student.predict("item3"), abs=1e-5)
+    ranked = student.rank(["item3", "item4", ("other", ["skill1", "skill2"])], target=0.6)
+    assert ranked["probability"].tolist() == pytest.approx(
+        [student.predict(row.item, row.skill) for row in ranked.itertuples()], abs=1e-5
+    )
+    assert (ranked["probability"] - 0.6).abs().is_monotonic_increasing
+
+
+def test_mastery_and_difficulty_give_the_prediction_for_an_unseen_item(model):
+    tracer = trained(model)
+    now, each = tracer.mastery(FEW), tracer.mastery(FEW, after_each=True)
+    assert len(now) == 4 * 4 and len(each) == 4 * len(FEW)
+    np.testing.assert_allclose(
+        each.groupby(["student", "skill"], observed=True)["ability"].last(),
+        now["ability"],
+        atol=1e-5,
+    )
+    difficulty = tracer.difficulty().query("kind == 'skill'").set_index("skill")["difficulty"]
+    students = tracer.advance(FEW)
+    for row in now.itertuples():
+        expected = students[row.student].predict(skill=row.skill)
+        assert 1 / (1 + np.exp(difficulty[row.skill] - 3 * row.ability)) == pytest.approx(
+            expected, abs=1e-5
+        )
+
+
+@pytest.mark.parametrize("columns", [["item"], ["skill"], ["item", "skill"]])
+def test_odd_ids_come_back_and_the_input_is_unchanged(model, columns):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {name: random.choice(IDS, 90) for name in ["student", *columns]}
+        | {"correct": random.integers(2, size=90)}
+    )
+    original = frame.copy()
+    predicted = fit(frame, model, epochs=1).predict(frame)
+    pd.testing.assert_frame_equal(frame, original)
+    assert sorted(predicted[list(frame)].itertuples(index=False)) == sorted(
+        frame.itertuples(index=False)
+    )
+
+
+def test_a_saved_model_takes_on_new_ids(model):
+    tracer = trained(model)
+    more = DATA[:900].replace({"item": {"item1": "new item"}, "skill": {"skill1": "new skill"}})
+    grown = ktfast.fit(more, start=tracer, epochs=1, progress=False)
+    assert grown.vocabulary.skills.tolist() == [*tracer.vocabulary.skills, "new skill"]
+    scores = grown.evaluate(more)
+    assert scores["unseen_items"] == scores["unseen_skills"] == 0
+    assert (
+        scores["auc"] > tracer.evaluate(more)["auc"] - 0.03
+        and tracer.evaluate(more)["unseen_skills"] > 0
+    )
+
+
+def test_a_long_history_stays_finite(model):
+    assert np.isfinite(trained(model).probabilities(long_history(20_000))).all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_model_moves_between_devices(model, tmp_path):
+    fit(DATA, model, epochs=1, device="cuda", out=tmp_path)
+    np.testing.assert_allclose(
+        *(ktfast.load(tmp_path, each).probabilities(FEW) for each in ("cpu", "cuda")), atol=2e-3
+    )

@@ -1,0 +1,153 @@
+"""The vectorised models and the metrics, against plain versions of the same maths."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn import metrics as sk
+
+import ktfast
+from ktfast import metrics
+from ktfast.data.vocabulary import Vocabulary
+from ktfast.models import dkt, practice
+from ktfast.models.base import Sizes
+from ktfast.models.batch import Batch
+from ktfast.settings import resolve
+from ktfast.training.schedule import plan_epoch
+
+
+def whole_batch(frame):
+    log = ktfast.read_log(frame)
+    data = Vocabulary.of(log, True, "skill").encode(log)
+    return Batch(
+        data, data.offsets[:-1], data.lengths, np.zeros(len(log.students), int), torch.device("cpu")
+    )
+
+
+@pytest.mark.parametrize("model", ["deep-irt-di", "deep-irt-hn"])
+def test_ability_and_difficulty_give_the_prediction_exactly(model, answers):
+    tracer = ktfast.fit(answers, model, epochs=1, depth=3, progress=False)
+    own = answers[answers["student"] == "student1"]
+    ability = tracer.mastery(own, after_each=True).set_index(["answer", "skill"])["ability"]
+    difficulty = tracer.difficulty().query("kind == 'item'").set_index("item")["difficulty"]
+    rows = tracer.predict(own)[1:].query("not skill.str.contains('~~')")
+    logits = [3 * ability[row.Index, row.skill] - difficulty[row.item] for row in rows.itertuples()]
+    np.testing.assert_allclose(torch.tensor(logits).sigmoid(), rows["probability"], atol=1e-6)
+    assert len(rows) > 10 and ability.abs().max() <= 1
+
+
+def test_bkt_is_the_hidden_markov_model(answers):
+    frame = answers.assign(skill="only")
+    tracer = ktfast.fit(frame, "bkt", epochs=1, progress=False)
+    known, learn, guess, slip = (tracer.model.typical + tracer.model.skill[1]).sigmoid().tolist()
+    for row in tracer.predict(frame[:24]).itertuples():
+        p = known * (1 - slip) + (1 - known) * guess
+        assert row.probability == pytest.approx(p, abs=1e-5)
+        known = known * (1 - slip) / p if row.correct else known * slip / (1 - p)
+        known += (1 - known) * learn
+
+
+def test_the_irt_filter_follows_the_exact_posterior(answers):
+    tracer = ktfast.fit(answers, "irt", epochs=0, progress=False)  # discrimination 1, difficulty 0
+    grid = np.linspace(-8, 8, 2001)
+    belief, curve = np.exp(-(grid**2) / 2), 1 / (1 + np.exp(-grid))
+    for row in tracer.predict(answers[:24]).itertuples():
+        assert row.probability == pytest.approx(np.average(curve, weights=belief), abs=0.02)
+        belief = belief * (curve if row.correct else 1 - curve)
+
+
+def test_the_staged_lstm_equals_one_run_for_each_student(answers):
+    batch = whole_batch(answers.iloc[np.r_[0:3, 24:31, 48:49, 72:79]])
+    lstm, inputs = torch.nn.LSTM(3, 5), torch.randn(len(batch), 3)
+    start = {"hidden": torch.randn(4, 5), "cell": torch.randn(4, 5)}
+    before, state = dkt.run_lstm(lstm, batch, inputs, start)
+    for i, rows in enumerate(torch.arange(len(batch)).split(batch.lengths.tolist())):
+        outputs, (hidden, cell) = lstm(inputs[rows], (start["hidden"][[i]], start["cell"][[i]]))
+        torch.testing.assert_close(before[rows], torch.cat([start["hidden"][[i]], outputs[:-1]]))
+        torch.testing.assert_close((state["hidden"][i], state["cell"][i]), (hidden[0], cell[0]))
+
+
+def test_akt_blocks_equal_plain_attention(answers, monkeypatch):
+    frame = answers.assign(
+        student=np.repeat(["a", "b", "c"], [60, 1350, 30]), order=np.arange(len(answers))
+    )
+    tracer = ktfast.fit(answers, "akt", epochs=1, dim=8, progress=False)
+    in_blocks = tracer.probabilities(frame)
+    monkeypatch.setattr("ktfast.models.akt.BLOCK", 200)
+    np.testing.assert_allclose(in_blocks, tracer.probabilities(frame), atol=1e-5)
+
+
+@pytest.mark.parametrize(("measures", "unit"), [(("time",), 10), ((), 1)])
+def test_gaps_are_in_seconds_or_else_in_answers(measures, unit):
+    frame = pd.DataFrame(
+        {
+            "student": "s",
+            "skill": list("abaab"),
+            "correct": [1, 0, 0, 1, 1],
+            "time": [0, 10, 20, 30, 40],
+        }
+    )
+    tally = practice.Tally(Sizes(3, 1, measures))
+    past, _ = tally(whole_batch(frame), tally.initial_state())
+    order = np.argsort(past.practice.row)
+    np.testing.assert_array_equal(
+        past.since_skill[order], np.array([np.nan, np.nan, 2, 1, 3]) * unit
+    )
+    np.testing.assert_array_equal(past.since_answer, np.array([np.nan, 1, 1, 1, 1]) * unit)
+    assert past.outcomes[order].tolist() == [[0, 0], [0, 0], [0, 1], [1, 1], [1, 0]]
+
+
+@pytest.mark.parametrize("window", [0, 7])
+def test_an_epoch_takes_each_answer_once_and_in_order(answers, window):
+    data = whole_batch(answers.sample(900, random_state=0)).data
+    seen, reached = np.zeros(900, int), {}
+    for step in plan_epoch(data, 8, 4, window, np.random.default_rng(0)):
+        for lane, start, length, position, fresh in zip(*step, strict=True):
+            assert fresh == (position % (window or 10**6) == 0) and (
+                fresh or reached[lane] == start
+            )
+            seen[start : start + length] += 1
+            reached[lane] = start + length
+    assert (seen == 1).all()
+
+
+def test_metrics_match_scikit_learn():
+    random = np.random.default_rng(0)
+    p = random.integers(1, 20, 500) / 20
+    y = (random.random(500) < p).astype(np.int8)
+    scores, weights = metrics.score(y, p), random.integers(0, 3, 500).astype(float)
+    expected = (
+        sk.roc_auc_score(y, p),
+        sk.accuracy_score(y, p >= 0.5),
+        sk.log_loss(y, p),
+        sk.r2_score(y, p),
+    )
+    assert [scores[name] for name in ("auc", "accuracy", "loss", "r2")] == pytest.approx(expected)
+    assert metrics.Ranking(y, p).auc(weights) == pytest.approx(
+        sk.roc_auc_score(y, p, sample_weight=weights)
+    )
+    assert metrics.score(np.array([1, 1, 0, 0]), np.array([0.75, 0.75, 0.75, 0.15]))[
+        "ece"
+    ] == pytest.approx(0.1)
+    assert metrics.score(np.ones(3), p[:3])["auc"] is None
+
+
+def test_the_paired_interval_separates_only_real_differences():
+    random = np.random.default_rng(0)
+    truth = random.random(4000)
+    y, lengths = random.random(4000) < truth, np.full(200, 20)
+    noisy, other = (truth + random.normal(0, 0.3, 4000) for _ in range(2))
+    difference, low, high = metrics.paired_interval([(lengths, y, truth, noisy)], 200)
+    assert 0 < low < difference < high
+    _, low, high = metrics.paired_interval([(lengths, y, noisy, other)], 200)
+    assert low < 0 < high
+
+
+def test_presets_follow_the_paper():
+    def chosen(preset, has_items, **more):
+        options = resolve("deep-irt-hn", "paper", has_items, {"preset": preset} | more).options
+        return [options[name] for name in ("delta1", "delta2", "rounds", "lags")]
+
+    assert chosen("assist2009", True) == [1.5, 1.5, 6, 1]
+    assert chosen("assist2009", True, items=False) == [1.5, 1.5, 3, 1]
+    assert chosen("statics2011", False, rounds=4) == [1.0, 1.7, 4, 0]
