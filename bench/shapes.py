@@ -43,7 +43,7 @@ class Shape:
         )
 
     def flops_per_answer(self) -> int:
-        """Erase/add: 3 multiply-adds an element forward, 9 back. Hypernetwork: its products alone."""
+        """Erase/add: 3 multiply-adds an element forward, 9 back. Hypernetwork: its products."""
         if self.lags is None:
             return 2 * self.slots * self.dim * (12 if self.training else 3)
         return (

@@ -29,7 +29,8 @@ def _compared(
     fastest = min(ratios, key=ratios.__getitem__)
     reached = ratios | {"fastest": ratios[fastest]}
     targets = [
-        f"{least:g}x{'' if name == 'fastest' else ' ' + name} {'met' if reached.get(name, 0) >= least else 'MISSED'}"
+        f"{least:g}x{'' if name == 'fastest' else ' ' + name} "
+        f"{'met' if reached.get(name, 0) >= least else 'MISSED'}"
         for name, least in dense["targets"].items()
     ]
     row = {

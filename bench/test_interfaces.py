@@ -21,7 +21,8 @@ from ktfast.data import splits, vocabulary
 log = ktfast.read_log(sys.argv[1])
 sides = [log.take(side) for side in splits.hold_out(log, 0.2, 0)]
 words = vocabulary.Vocabulary.of(sides[0], True, "skill")
-print(log.digest, sum(len(words.encode(side).correct) for side in sides), re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
+answers = sum(len(words.encode(side).correct) for side in sides)
+print(log.digest, answers, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
 """
 
 

@@ -55,7 +55,7 @@ def cross_validate(
     *,
     fold: int | Sequence[int] | None = None,
     protocol: str | None = None,
-    device: devices.Device | Sequence[devices.Device] = None,
+    device: devices.Device | list[devices.Device] = None,
     progress: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:

@@ -103,7 +103,8 @@ def train(
     if training.correct.min() == training.correct.max():
         outcome = "correct" if training.correct[0] else "incorrect"
         raise KtfastError(
-            f"every training answer is {outcome}, so there is nothing to learn; check the outcome column (--correct)"
+            f"every training answer is {outcome}, so there is nothing to learn; check the outcome "
+            "column (--correct)"
         )
     leader = devices.process_rank()[0] == 0
     say: Callable[[str], None] = (

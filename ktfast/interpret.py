@@ -110,7 +110,8 @@ def mastery(
     moments, count = len(log) if after_each else len(log.students), len(chosen)
     if moments * count > MOST_ROWS:
         raise KtfastError(
-            f"mastery would have {moments * count:,} rows, and the limit is {MOST_ROWS:,}; choose some students or skills"
+            f"mastery would have {moments * count:,} rows, and the limit is {MOST_ROWS:,}; choose "
+            "some students or skills"
         )
     data, sets = tracer.vocabulary.encode(log), chosen[:, None] + 1
     logits, chunk = np.empty((moments, count), np.float32), 1 if after_each else inference.CHUNK

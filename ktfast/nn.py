@@ -1,6 +1,7 @@
 """The two memories as layers for your own models."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from ktfast import ops
 from ktfast.ops import checks
 
-
+Scan = Callable[..., tuple[Tensor, Tensor]]
 _FIELDS = [name.rsplit("_", 1) for name in ops.HyperParameters._fields]
 
 
@@ -64,8 +65,7 @@ class KeyValueMemory(_Memory):
         state: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        scan: Callable[..., tuple[Tensor, Tensor]]
-        scan = ops.memory_scan_packed if self._check(weights, values) else ops.memory_scan
+        scan: Scan = ops.memory_scan_packed if self._check(weights, values) else ops.memory_scan
         return scan(weights, *self.gates(values), self.initial if state is None else state, lengths)
 
 
@@ -99,9 +99,8 @@ class HyperMemory(_Memory):
         self.reset_parameters()
 
     def hyper_parameters(self) -> ops.HyperParameters:
-        return ops.HyperParameters(
-            *(getattr(getattr(self, layer), kind, None) for layer, kind in _FIELDS)
-        )
+        found: list[Any] = [getattr(getattr(self, layer), kind, None) for layer, kind in _FIELDS]
+        return ops.HyperParameters(*found)
 
     def forward(
         self,
@@ -110,8 +109,7 @@ class HyperMemory(_Memory):
         state: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        scan: Callable[..., tuple[Tensor, Tensor]]
-        scan = ops.hyper_scan_packed if self._check(weights, values) else ops.hyper_scan
+        scan: Scan = ops.hyper_scan_packed if self._check(weights, values) else ops.hyper_scan
         state = self.initial if state is None else state
         return scan(
             weights,

@@ -53,7 +53,7 @@ def _measure(name: str, value: Any) -> float:
 
 
 class Student:
-    """One student's state. Give an item, its skills, or both; an item alone takes its usual skills."""
+    """One student's state. Give an item, skills, or both; an item alone has its usual skills."""
 
     def __init__(
         self, tracer: "Tracer", state: State | None = None, answers: int = 0, unseen: int = 0
@@ -232,7 +232,8 @@ def load(tracer: "Tracer", path: Path) -> dict[str, Student]:
     tensors, facts = storage.load_tensors(path, "student state")
     if facts["model"] != tracer.fingerprint:
         raise KtfastError(
-            f"{path} was saved by another model; rebuild the states from the students' answers with tracer.advance(log)"
+            f"{path} was saved by another model; rebuild the states from the students' answers "
+            "with tracer.advance(log)"
         )
     state = {
         name: tensors[name].to(like.device) for name, like in tracer.model.initial_state().items()

@@ -144,7 +144,7 @@ def _one_student(tracer: Tracer, data: Data, student: str, answers: int) -> Log:
 def student_abilities(
     tracer: Tracer, data: Data, student: str, answers: int = 60, skills: int = 5
 ) -> Figure:
-    """Ability after each of a student's first answers: filled marks were right, hollow ones wrong."""
+    """Ability after each of a student's first answers: filled marks right, hollow ones wrong."""
     log = _one_student(tracer, data, student, answers)
     names = _most_practised(tracer, log, skills)
     ability = (
@@ -169,7 +169,7 @@ def student_abilities(
 
 def latent_abilities(tracer: Tracer, data: Data, student: str, answers: int = 60) -> Figure:
     """What a memory model reads before each of a student's first answers, layer by layer."""
-    if not hasattr(tracer.model, "latent"):
+    if not tracer.model.has_memory:
         raise KtfastError(f"{tracer.settings.model} has no memory to look into")
     steps = [
         tracer.model.latent(batch, state)

@@ -24,10 +24,12 @@ _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>ktfast report</title>
 <style>
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: white; max-width: 900px; margin: 2rem auto; padding: 0 1rem }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: white;
+  max-width: 900px; margin: 2rem auto; padding: 0 1rem }
 h2 { border-top: 1px solid #d8dde4; padding-top: 1rem; margin: 2rem 0 0 }
 h3, p { overflow-wrap: anywhere }
 img { max-width: 100% }
@@ -47,7 +49,8 @@ def _image(figure: Figure, description: str) -> str:
     ):
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure.savefig(drawing, format="svg", metadata={"Date": None})
-    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}">'
+    content = base64.b64encode(drawing.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{content}">'
 
 
 def _text(tag: str, text: str) -> str:
@@ -110,7 +113,8 @@ def write(tracer: Tracer, log: Log, path: Path, students: Sequence[str] | None) 
         _text("h2", "Class mastery"),
         _text(
             "p",
-            "The students with most answers, on the skills they practised most, after their last answer.",
+            "The students with most answers, on the skills they practised most, after their last "
+            "answer.",
         ),
         _image(plots.class_mastery(tracer, log), "Heat map of mastery by student and skill"),
         _text("h2", "Students"),
@@ -124,7 +128,7 @@ def write(tracer: Tracer, log: Log, path: Path, students: Sequence[str] | None) 
             _text("h3", name),
             _image(plots.student_abilities(tracer, log, name), f"Abilities of {name}"),
         ]
-        if hasattr(tracer.model, "latent"):
+        if tracer.model.has_memory:
             parts.append(
                 _image(plots.latent_abilities(tracer, log, name), f"Latent abilities of {name}")
             )

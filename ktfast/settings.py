@@ -69,12 +69,13 @@ def resolve(model: str, protocol: str, has_items: bool, given: dict[str, Any]) -
     if preset is not None:
         if preset not in PRESETS or model != "deep-irt-hn":
             raise KtfastError(
-                f"presets are for deep-irt-hn, and there are {', '.join(PRESETS)}; got {preset!r} for {model}"
+                f"presets are for deep-irt-hn, and there are {', '.join(PRESETS)}; got {preset!r} "
+                f"for {model}"
             )
         delta1, delta2, *by_inputs = PRESETS[preset]
         rounds, lags = by_inputs[has_items and bool(given.get("items", True))]
         given = {"delta1": delta1, "delta2": delta2, "rounds": rounds, "lags": lags} | given
-    common = {each.name: each.default for each in fields(Settings) if each.metadata}
+    common: dict[str, Any] = {each.name: each.default for each in fields(Settings) if each.metadata}
     common |= model_class(model).training_defaults | (
         {"window": PAPER_WINDOW} if protocol == "paper" else {}
     )
@@ -83,7 +84,8 @@ def resolve(model: str, protocol: str, has_items: bool, given: dict[str, Any]) -
         if name not in common | options:
             close = difflib.get_close_matches(name, common | options, 1, 0)[0]
             raise KtfastError(
-                f"{model} has no setting {name!r}; did you mean {close!r}? Its options are: {', '.join(options)}"
+                f"{model} has no setting {name!r}; did you mean {close!r}? Its options are: "
+                f"{', '.join(options)}"
             )
         group = options if name in options else common
         group[name] = _checked(name, value, group[name])

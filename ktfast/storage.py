@@ -63,7 +63,8 @@ def reading(path: Path) -> Iterator[None]:
 def refuse_overwrite(folder: Path) -> None:
     if (folder / MANIFEST).exists():
         raise KtfastError(
-            f"{folder} already holds a model; choose another folder, or pass --overwrite (overwrite=True)"
+            f"{folder} already holds a model; choose another folder, or pass --overwrite "
+            "(overwrite=True)"
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from ktfast.models.base import Model, Sizes
 from ktfast.settings import Settings
 from ktfast.training import devices, inference
 
-Data = Log | Source | Sequence[Source]
+Data: TypeAlias = Log | Source | Sequence[Source]
 
 
 def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
@@ -129,7 +129,7 @@ class Tracer:
     def advance(
         self, data: Data, students: Mapping[str, online.Student] | None = None
     ) -> dict[str, online.Student]:
-        """`students`, by id, after the log's answers, with any new ones. The originals are unchanged."""
+        """`students`, by id, after the log's answers, with any new ones; the originals stay."""
         return online.advance(self, self.read(data), students or {})
 
     def save_students(

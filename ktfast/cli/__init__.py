@@ -1,5 +1,6 @@
 """The `ktfast` command. PyTorch and pandas load only once a command needs them."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from ktfast.errors import KtfastError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         from ktfast.cli import commands
 

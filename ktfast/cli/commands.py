@@ -57,7 +57,8 @@ def _load_and_read(arguments: Namespace) -> tuple["Tracer", Log]:
     for kind, unseen in zip(("an item", "a skill"), tracer.vocabulary.unseen(log), strict=True):
         if unseen.any():
             _tell(
-                f"{unseen.sum():,} answers have {kind} that training did not see, and use the trained stand-in"
+                f"{unseen.sum():,} answers have {kind} that training did not see, and use the "
+                "trained stand-in"
             )
     return tracer, log
 

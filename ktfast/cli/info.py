@@ -33,13 +33,13 @@ def _pairs(settings: dict[str, object]) -> str:
 def show() -> None:
     cuda = backends.cuda_kernels()
     print(
-        f"ktfast {ktfast.__version__}, torch {torch.__version__}, Python {platform.python_version()}, {platform.machine()}"
+        f"ktfast {ktfast.__version__}, torch {torch.__version__}, Python "
+        f"{platform.python_version()}, {platform.machine()}"
     )
     print(f"CPU kernels:  {', '.join(backends.instruction_sets())}")
     print(f"CUDA kernels: {cuda.built_with if cuda else 'not built'}")
-    print(
-        f"GPUs:         {', '.join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))) or 'none that PyTorch sees'}"
-    )
+    gpus = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
+    print(f"GPUs:         {', '.join(gpus) or 'none that PyTorch sees'}")
     try:
         print(f"runs on:      {devices.describe(devices.choose())}")
     except KtfastError as error:
@@ -70,7 +70,8 @@ def check() -> None:
                 worst = max(max(verify.errors(case, backend.device).values()) for case in cases)
             failed |= worst > verify.TOLERANCE
             print(
-                f"  {op:<12} {backend.device} {backend.name:<22} {worst:.1e} {'ok' if worst <= verify.TOLERANCE else 'FAILED'}"
+                f"  {op:<12} {backend.device} {backend.name:<22} {worst:.1e} "
+                f"{'ok' if worst <= verify.TOLERANCE else 'FAILED'}"
             )
     if backends.cuda_kernels() and not torch.cuda.is_available():
         print("  the CUDA kernels were not checked: there is no GPU")

@@ -1,7 +1,11 @@
 """Puts rows in order and merges the rows of one answer, which gives the log."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ktfast.data import values
@@ -38,6 +42,9 @@ def assemble(rows: Rows, protocol: str, first: int | None) -> Log:
                 int((columns[role].codes < 0).sum()),
                 f"{{}} answers have no {role}; they are kept and share one stand-in",
             )
+    for role in "student", "item", "skill":
+        if role in columns:
+            _note_lookalikes(rows, role)
     lengths = np.bincount(columns["student"].codes, minlength=len(columns["student"].categories))
     return Log(
         columns["student"].categories[lengths > 0],
@@ -50,6 +57,19 @@ def assemble(rows: Rows, protocol: str, first: int | None) -> Log:
         rows.source,
         tuple(rows.notes),
     )
+
+
+def _note_lookalikes(rows: Rows, role: str) -> None:
+    """Ids are opaque, so these stay apart; but they are more often slips of typing."""
+    names = rows.columns[role].categories
+    plain = pc.utf8_lower(pc.utf8_normalize(pa.array(names, pa.string()), "NFKC"))
+    keys = pd.Index(pc.replace_substring_regex(plain, r"\.0$| ", "").to_pandas())
+    if (again := keys.duplicated()).any():
+        first, second = names[keys == keys[again][0]][:2]
+        rows.notes.append(
+            f"{again.sum():,} {role} ids look like another, as {second!a} does {first!a}; they are "
+            "kept apart"
+        )
 
 
 def _starts(*keys: NDArray) -> NDArray[np.bool_]:
@@ -93,7 +113,7 @@ def _sort(rows: Rows) -> None:
         # Sorting a few thousand students at a time stays in the cache.
         cuts = np.unique(np.append(np.searchsorted(students, students[:: 1 << 16]), len(rows)))
         order = np.empty(len(rows), np.int64)
-        for start, stop in zip(cuts, cuts[1:], strict=False):
+        for start, stop in pairwise(cuts):
             keys = [*(columns[role][start:stop] for role in reversed(roles)), students[start:stop]]
             order[start:stop] = start + np.lexsort(keys)
         rows.select(order)

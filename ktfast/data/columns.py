@@ -33,7 +33,9 @@ def _named(options: ReadOptions, role: str) -> list[str] | None:
     names = getattr(options, role)
     if names is None:
         return None
-    return [name for name in ([names] if isinstance(names, (str, int)) else names) if name != ""]
+    return [
+        str(name) for name in ([names] if isinstance(names, (str, int)) else names) if name != ""
+    ]
 
 
 def _find_named(header: Sequence[str], name: str) -> list[int]:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -19,7 +19,7 @@ from ktfast.data.log import Log
 from ktfast.data.options import PROTOCOLS, ReadOptions
 from ktfast.errors import KtfastError
 
-Source = str | os.PathLike | pd.DataFrame
+Source: TypeAlias = str | os.PathLike | pd.DataFrame
 _UNREADABLE = (
     OSError,
     EOFError,
@@ -56,7 +56,8 @@ def as_log(data: Log | Source | Sequence[Source], protocol: str | None) -> Log:
         return read_log(data, protocol or "default")
     if protocol not in (None, data.protocol):
         raise KtfastError(
-            f"the log was read under the {data.protocol} protocol; use read_log(..., protocol={protocol!r})"
+            f"the log was read under the {data.protocol} protocol; use read_log(..., "
+            f"protocol={protocol!r})"
         )
     return data
 
@@ -72,7 +73,7 @@ def _checked(options: dict[str, Any]) -> ReadOptions:
             raise KtfastError(f"{name} must be one of {choices}; got {value!r}")
     if options.get("first") is not None and options["first"] < 1:
         raise KtfastError(f"first must be at least 1; got {options['first']}")
-    lists = {
+    lists: dict[str, Any] = {
         name: [options[name]]
         for name in ("metadata", "filters")
         if isinstance(options.get(name), (str, os.PathLike))

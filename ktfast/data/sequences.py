@@ -26,7 +26,8 @@ _NAMES = {
     "time": "timestamps (ms)",
     "response_time": "time spent (ms)",
 }
-_ANSWERS = re.compile(r"(?i)(?:[01](?:\.0+)?|true|false)(?:,(?:[01](?:\.0+)?|true|false))*")
+_ANSWER = r"(?:[01](?:\.0+)?(?:e\+0+)?|true|false)"
+_ANSWERS = re.compile(rf"(?i){_ANSWER}(?:,{_ANSWER})*")
 _TITLE_LINES = 5
 
 
@@ -52,10 +53,14 @@ def _without(found: dict[str, list[Column]], options: ReadOptions) -> dict[str, 
 
 
 def looks_like_blocks(path: Path, options: ReadOptions) -> bool:
-    """Whether the file starts as a sequence file does: a short header, and soon a line of answers."""
+    """Whether the file starts as a sequence file does: a short header, then lists of numbers."""
     _, lines = _lines(path, options, 1 << 20)
     return any(
-        lines[top].count(",") <= 1 and any(map(_ANSWERS.fullmatch, lines[top + 2 : top + 4]))
+        lines[top].count(",") <= 1
+        and any(
+            _ANSWERS.fullmatch(line) or re.fullmatch(r"[\d,]+", line)
+            for line in lines[top + 2 : top + 4]
+        )
         for top in range(min(len(lines), _TITLE_LINES + 1))
     )
 
@@ -91,7 +96,8 @@ def _first_fault(lines: list[str], top: int, size: int) -> tuple[int, str] | Non
             if count != counts[0]:
                 return (
                     at,
-                    f"{count} {_NAMES[role]} follow {counts[0]} {_NAMES[next(iter(lists))]}; they must match",
+                    f"{count} {_NAMES[role]} follow {counts[0]} {_NAMES[next(iter(lists))]}; they "
+                    "must match",
                 )
             if role == "correct" and not _ANSWERS.fullmatch(lists[role]):
                 value = next(
@@ -119,7 +125,8 @@ def _layout(path: Path, numbers: list[int], lines: list[str]) -> tuple[int, int]
             ] or fitting
         if len(fitting) > 1:
             raise KtfastError(
-                f"{path} could have {fitting[0]} or {fitting[1]} lines a student; make each header the history's length"
+                f"{path} could have {fitting[0]} or {fitting[1]} lines a student; make each header "
+                "the history's length"
             )
         if fitting:
             return top, fitting[0]
@@ -195,7 +202,8 @@ def read_pykt(table: Table, options: ReadOptions) -> rows.Rows:
         if (counts != lengths).any():
             row = int((counts != lengths).argmax())
             raise KtfastError(
-                f"{table.place(int(lines[row]))}: {counts[row]} {name} for {lengths[row]} responses; they must match"
+                f"{table.place(int(lines[row]))}: {counts[row]} {name} for {lengths[row]} "
+                "responses; they must match"
             )
         padding = pc.equal(pc.utf8_trim_whitespace(flat), "-1")
         found[role] = [Column(name, pc.if_else(padding, None, flat), place)]

@@ -150,7 +150,8 @@ def _open_delimited(path: Path, options: ReadOptions) -> Table:
         lines = [line[:100_000] for line in itertools.islice(file, HEAD_LINES)]
     if any("\0" in line for line in lines):
         raise KtfastError(
-            f"{path} is not {options.encoding} text; if it is UTF-16, pass --encoding utf-16"
+            f"{path} has NUL bytes, so it is not plain text; if it is UTF-16, pass --encoding "
+            "utf-16"
         )
     if not any(map(str.strip, lines)):
         raise KtfastError(f"{path} is empty")

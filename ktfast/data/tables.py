@@ -66,7 +66,8 @@ def _filtered_column(table: Table, keep: Keep) -> int:
     positions = columns.find(table.header, keep.columns)
     if not positions:
         raise KtfastError(
-            f"{table.name} has no column {keep.columns.split()[0]!r} to find rows that {keep.dropped}"
+            f"{table.name} has no column {keep.columns.split()[0]!r} to find rows that "
+            f"{keep.dropped}"
         )
     return positions[0]
 

@@ -14,6 +14,7 @@ from ktfast.data.values import Column
 
 _NUMERIC_DATE = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})(\D.*)?$"
 _NUMBER = r"[+-]?(\d+|\d{1,3}([,. '\xa0]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?"
+_UNIX_DAY_ZERO = 25_569  # as a spreadsheet counts
 _EPOCH = pd.Timestamp(0, tz="UTC")
 
 
@@ -25,6 +26,17 @@ def from_numbers(times: NDArray[np.float64], unit: str | None = None) -> NDArray
     return times * TIME_UNITS[unit] if unit == "days" else times / round(1 / TIME_UNITS[unit])
 
 
+def _numeric(column: Column, unit: str | None) -> NDArray[np.float64]:
+    """A spreadsheet's dates may come as day numbers: 45301.5 is noon on 10 January 2024."""
+    times = values.numbers(column)
+    plausible = (
+        np.fmin.reduce(times, initial=np.inf) > 30_000 and np.fmax.reduce(times, initial=0) < 60_000
+    )
+    if unit is None and plausible and ((times % 1 > 0).any() or "date" in column.name.lower()):
+        return ((times - _UNIX_DAY_ZERO) * TIME_UNITS["days"]).round(3)
+    return from_numbers(times, unit)
+
+
 def seconds(column: Column, options: ReadOptions, unit: str | None) -> NDArray[np.float64]:
     """NaN where unknown. Dates without a time zone count as UTC."""
     cells, unit = column.cells, options.time_unit or unit
@@ -32,7 +44,7 @@ def seconds(column: Column, options: ReadOptions, unit: str | None) -> NDArray[n
         return values.numbers(column)
     dated = pa.types.is_temporal(cells.type)
     if not dated and values.cast(cells.slice(0, 1000).drop_null(), pa.float64()):
-        return from_numbers(values.numbers(column), unit)
+        return _numeric(column, unit)
     for zone in None, "UTC":
         textual = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
         if (dated or textual) and (
@@ -44,7 +56,7 @@ def seconds(column: Column, options: ReadOptions, unit: str | None) -> NDArray[n
         ids, ids.categories.where(~ids.categories.str.lower().isin(values.UNKNOWN), "")
     )
     if ids.categories.str.fullmatch(_NUMBER).all():
-        return from_numbers(values.numbers(column), unit)
+        return _numeric(column, unit)
     return np.append(_dates(column, ids, options.date_order), np.nan)[ids.codes]
 
 

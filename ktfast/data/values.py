@@ -127,7 +127,7 @@ def numbers(
 
 
 def _parse(column: Column, ids: pd.Categorical) -> NDArray[np.float64]:
-    """Each category as a number: with a decimal point or comma, grouped digits, or a percent sign."""
+    """Each category as a number, allowing a decimal comma, grouped digits or a percent sign."""
     names = ids.categories.str.replace("[ '\u00a0\u202f\u2019]", "", regex=True).str.replace(
         "\u2212", "-"
     )
@@ -156,7 +156,8 @@ def outcomes(column: Column, pass_mark: float | None) -> tuple[NDArray[np.int8],
     if pass_mark is None and wrong.any():
         row = int(wrong.argmax())
         raise KtfastError(
-            f"{column.place(row)}: the score {scores[row]:g} in column {column.name!r} is not from 0 "
+            f"{column.place(row)}: the score {scores[row]:g} in column {column.name!r} is not from "
+            "0 "
             "to 1; give the lowest correct score with --pass-mark, or another column with --correct"
         )
     correct = (scores >= (1 if pass_mark is None else pass_mark)).astype(np.int8)

@@ -119,7 +119,8 @@ class Vocabulary:
             )
         if log.skill is None and not (self.by_item or len(self.items)):
             raise KtfastError(
-                "this model was trained on skills, but the log has none; name the column with --skill"
+                "this model was trained on skills, but the log has none; name the column with "
+                "--skill"
             )
         item = np.zeros(len(log), np.int32)
         if log.item is not None and not self.by_item:
@@ -177,7 +178,7 @@ class Vocabulary:
         """`unseen` for one answer."""
         number, skills = self.question(item, skill)
         return bool(
-            self.uses_items and item and not number or (skill or self.by_item) and not skills[0]
+            (self.uses_items and item and not number) or ((skill or self.by_item) and not skills[0])
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class MonotonicLayer(nn.Module):
             nn.Linear(dim, dim) for _ in range(3)
         )  # keys are queries too
         self.decay = nn.Parameter(torch.linspace(-2, 0.5, heads).view(heads, 1, 1))
-        # Fading pulls scores to zero, so it favours recent steps only once scores are well above it.
+        # Fading pulls scores to zero, so it favours recent steps only once scores are positive.
         nn.init.xavier_normal_(self.key.weight)
         nn.init.normal_(self.key.bias, std=1.0)
         self.norm, self.dropout = nn.LayerNorm(dim), nn.Dropout(dropout)
@@ -86,7 +86,8 @@ class MonotonicLayer(nn.Module):
         return read * (behind[:, :1] > 0) if self.strict else read
 
     def forward(self, x: Tensor, y: Tensor, windows: Windows) -> Tensor:
-        reads, seen = [], []
+        reads: list[Tensor] = []
+        seen: list[Tensor] = []  # the keys and the values so far
         for blocks in zip(
             windows.deal(self.key(x), self.heads),
             windows.deal(self.value(y), self.heads),

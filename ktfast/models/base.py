@@ -29,6 +29,7 @@ class Model(nn.Module):
 
     training_defaults: ClassVar[dict[str, Any]] = {}  # overrides of `Settings`
     search: ClassVar[dict[str, tuple[Any, ...]]] = {}  # the options that `ktfast tune` tries
+    has_memory: ClassVar[bool] = False  # whether it has `latent`
 
     @property
     def device(self) -> torch.device:
@@ -56,6 +57,10 @@ class Model(nn.Module):
     def difficulty(self, questions: Batch) -> Tensor:
         """Unless the model has a difficulty of its own, minus a new student's logit."""
         return -self(questions, self.new_students(len(questions)))[0]
+
+    def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
+        """The layers between the memory and the prediction, for one answer of each student."""
+        raise NotImplementedError
 
     def probe(self, state: State, positions: NDArray, skill_sets: NDArray) -> Tensor:
         """`[B, K]`: each student's logit on an unseen item with each set of skills."""

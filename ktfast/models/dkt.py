@@ -31,7 +31,8 @@ def run_lstm(lstm: nn.LSTM, batch: Batch, inputs: Tensor, state: State) -> tuple
         [size * count for size, count in zip(sizes, steps, strict=True)]
     )
     hidden, cell = (state[name][batch.tensor(order)][None] for name in ("hidden", "cell"))
-    before, finished = [], []
+    before: list[Tensor] = []
+    finished: list[Tensor] = []
     for block, size, next_size in zip(blocks, sizes, [*sizes[1:], 0], strict=True):
         start = hidden[:, :size].contiguous()
         outputs, (hidden, cell) = lstm(

@@ -1,5 +1,6 @@
 """Deep-IRT with independent student and item networks (Tsutsumi et al., 2024)."""
 
+from itertools import pairwise
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -12,11 +13,7 @@ from ktfast.ops import checks
 
 
 def _tanh_layers(*widths: int) -> list[nn.Module]:
-    return [
-        part
-        for ins, outs in zip(widths, widths[1:], strict=False)
-        for part in (nn.Linear(ins, outs), nn.Tanh())
-    ]
+    return [part for ins, outs in pairwise(widths) for part in (nn.Linear(ins, outs), nn.Tanh())]
 
 
 class IndependentNetworks(MemoryModel):

@@ -46,7 +46,7 @@ class FilteredIrt(Model):
     def _filter(
         self, practice: Practice, parameters: NDArray, belief: NDArray
     ) -> tuple[NDArray, NDArray]:
-        """The belief before and after each pair, given the one carried in. All runs advance together."""
+        """The belief before and after each pair, from the one carried in; runs go in step."""
         after, correct = np.empty_like(belief), practice.batch.correct[practice.row]
         for at in np.split(
             np.argsort(practice.rank, kind="stable"), np.cumsum(np.bincount(practice.rank))[:-1]

@@ -12,7 +12,6 @@ from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch, single_answers
 from ktfast.nn import HyperMemory, KeyValueMemory
 
-
 KEY_SPREAD = 0.3  # wider keys start with sharper attention, but end less accurate
 
 
@@ -26,6 +25,8 @@ class SkillTables(NamedTuple):
 
 class MemoryModel(Model):
     """A subclass supplies the head, and the terms that it takes from the skills and the item."""
+
+    has_memory = True
 
     def __init__(self, sizes: Sizes, memory: KeyValueMemory | HyperMemory, key_dim: int) -> None:
         super().__init__()
@@ -87,7 +88,6 @@ class MemoryModel(Model):
         return weights @ (memory if memory.ndim == 3 else memory[:, 0])
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
-        """The layers between the memory and the prediction, for one answer of each student."""
         weights = batch.by_skills(self.skill_tables(batch).weights)
         return {"read": self.read(state, weights[:, None])[:, 0]}
 

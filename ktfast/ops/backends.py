@@ -55,7 +55,8 @@ class Backend:
             and tensor.is_contiguous()
         ):
             raise ValueError(
-                f"a ktfast kernel needs a contiguous {dtype} tensor {list(shape)} on {self.device}; "
+                f"a ktfast kernel needs a contiguous {dtype} tensor {list(shape)} on "
+                f"{self.device}; "
                 f"got {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
             )
         return tensor.data_ptr()
@@ -101,7 +102,8 @@ def _best(device: torch.device) -> Backend:
     kernels = cuda_kernels()
     if kernels is None:
         raise RuntimeError(
-            "this build of ktfast has no CUDA kernels. Put nvcc on PATH, unset KTFAST_CUDA_ARCHS, and "
+            "this build of ktfast has no CUDA kernels. Put nvcc on PATH, unset KTFAST_CUDA_ARCHS, "
+            "and "
             "run `pip install --force-reinstall --no-deps --no-cache-dir .` in ktfast's source "
             "folder; or use the CPU (--device cpu)"
         )

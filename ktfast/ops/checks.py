@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch import Tensor
 from ktfast.ops.reference import HyperParameters
 
 MAX_SIZE, MAX_ROUNDS, MAX_LAGS = 256, 8, 5
+_IS_BIAS = [name.endswith("bias") for name in HyperParameters._fields[2:-2]]
 _SINGLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -26,7 +28,8 @@ def rounds_and_deltas(op: str, rounds: int, deltas: Sequence[float]) -> None:
         isinstance(deltas, (tuple, list))
         and len(deltas) == 2
         and all(
-            isinstance(delta, (float, Real)) and -math.inf < delta < math.inf for delta in deltas
+            isinstance(delta, (float, Real)) and -math.inf < float(delta) < math.inf
+            for delta in deltas
         )
     ):
         raise ValueError(f"{op}: deltas must be two finite numbers; got {deltas!r}")
@@ -41,7 +44,7 @@ def floating(op: str, name: str, value: object, ndim: int | None = None) -> None
         raise ValueError(f"{op}: {name} must have {ndim} dimensions; got {list(value.shape)}")
 
 
-def like(op: str, name: str, value: Tensor, weights: Tensor, *shapes: tuple[int, ...]) -> None:
+def like(op: str, name: str, value: Any, weights: Tensor, *shapes: tuple[int, ...]) -> None:
     """`value` has one of the shapes, and goes with `weights`."""
     if not isinstance(value, Tensor) or value.dtype is not weights.dtype:
         floating(op, name, value)
@@ -102,13 +105,18 @@ def hyper_parameters(op: str, parameters: HyperParameters, weights: Tensor, dim:
         raise TypeError(
             f"{op}: parameters must be a HyperParameters; got {type(parameters).__name__}"
         )
-    shapes: dict[str, list[tuple[int, ...]]] = {
-        "pool_weight": [(1, weights.shape[-1])],
-        "pool_bias": [(1,)],
-        "history_weight": [(dim, (lags + 1) * dim) for lags in range(1, MAX_LAGS + 1)],
-    }
-    lagged = parameters.history_weight is not None or parameters.history_bias is not None
-    for name, value in zip(HyperParameters._fields, parameters, strict=True):
-        if lagged or not name.startswith("history"):
-            expected = shapes.get(name, [(dim,) if name.endswith("bias") else (dim, dim)])
-            like(op, f"parameters.{name}", value, weights, *expected)
+    matrix, bias, dtype, device = (dim, dim), (dim,), weights.dtype, weights.device
+    shapes = [(1, weights.shape[-1]), (1,), *(bias if is_bias else matrix for is_bias in _IS_BIAS)]
+    for name, value, shape in zip(HyperParameters._fields, parameters, shapes, strict=False):
+        # `like` has the rules; the usual case skips the call, which shows in a single online step.
+        if not (
+            isinstance(value, Tensor)
+            and value.dtype is dtype
+            and value.shape == shape
+            and value.device == device
+        ):
+            like(op, f"parameters.{name}", value, weights, shape)
+    if parameters.history_weight is not None or parameters.history_bias is not None:
+        lagged = [(dim, (lags + 1) * dim) for lags in range(1, MAX_LAGS + 1)]
+        like(op, "parameters.history_weight", parameters.history_weight, weights, *lagged)
+        like(op, "parameters.history_bias", parameters.history_bias, weights, bias)

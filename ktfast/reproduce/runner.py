@@ -144,7 +144,8 @@ class Runner:
             }
             self.results.put(run, facts | result, arrays)
             print(
-                f"{run.name}: {len(result['history'])} epochs, validation AUC {tracer.record['metrics']['auc']}",
+                f"{run.name}: {len(result['history'])} epochs, validation AUC "
+                f"{tracer.record['metrics']['auc']}",
                 file=sys.stderr,
                 flush=True,
             )
@@ -168,7 +169,7 @@ class Runner:
     def _recover_ability(
         self, run: Run, log: Log, settings: Settings
     ) -> tuple[Tracer, dict[str, Any], dict[str, Any]]:
-        """Table VII: for each test student, how the ability behind each prediction follows the truth."""
+        """Table VII: how the ability behind each of a test student's predictions follows truth."""
         known, test = map(log.take, splits.hold_out(log, SIMULATED_TEST_SHARE, 0))
         training, validation = map(known.take, splits.hold_out(known, SIMULATED_TEST_SHARE, 1))
         tracer = fitting.train(training, validation, settings, self.device, False)
@@ -193,7 +194,7 @@ def _simulation(name: str) -> pd.DataFrame:
 
 
 def gate_norms(tracer: Tracer, log: Log) -> dict[str, float]:
-    """Table IV: the mean length of the erase and add vectors, per slot where they differ by slot."""
+    """Table IV: the mean length of the erase and add vectors, over steps and slots."""
     model = tracer.model
     assert isinstance(model, MemoryModel)
     totals = torch.zeros(2, device=model.device)

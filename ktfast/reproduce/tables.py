@@ -115,7 +115,8 @@ def norms(results: Results) -> list[str]:
         for model, each in found.items()
     ]
     return [
-        "Mean Euclidean norm for each slot and step, on ASSIST2017 test students. The two models differ in width.",
+        "Mean Euclidean norm for each slot and step, on ASSIST2017 test students. The two models "
+        "differ in width.",
         table(rows),
     ]
 
@@ -146,7 +147,8 @@ def recovery(results: Results) -> list[str]:
                 }
             )
     return [
-        "The mean over test students of the correlation between true and estimated ability. p is from the Tukey-Kramer test against deep-irt.",
+        "The mean over test students of the correlation between true and estimated ability. p is "
+        "from the Tukey-Kramer test against deep-irt.",
         table(rows),
     ]
 
@@ -173,7 +175,8 @@ def write(results: Results, described: Sequence[str], logs: Sequence[str], folde
     sized = ("slots", "dim", "hidden", "key_dim", "heads", "feed_forward")
     sections = {
         "Sizes and hardware": [
-            f"{len(everything)} runs, on: {'; '.join(sorted({each['hardware'] for each in everything})) or 'nothing yet'}.",
+            f"{len(everything)} runs, on: "
+            f"{'; '.join(sorted({each['hardware'] for each in everything})) or 'nothing yet'}.",
             table(
                 [
                     {"model": model}
@@ -190,8 +193,10 @@ def write(results: Results, described: Sequence[str], logs: Sequence[str], folde
     }
     parts = [
         "# Results",
-        "Written by `ktfast reproduce`. Scores are on test students, as mean ± sd over the folds listed. "
-        "Brackets hold a paired 95% interval from 1,000 resamples of students, on the folds that both runs have. "
+        "Written by `ktfast reproduce`. Scores are on test students, as mean ± sd over the folds "
+        "listed. "
+        "Brackets hold a paired 95% interval from 1,000 resamples of students, on the folds that "
+        "both runs have. "
         "CPU s is the processor time to train one fold, early stopping included.",
         *(part for title, body in sections.items() for part in (f"## {title}", *body)),
         *(f"![{title}]({name})" for title, name in figures.write(results, folder).items()),

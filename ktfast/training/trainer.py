@@ -25,6 +25,7 @@ from ktfast.training import devices, inference
 from ktfast.training.schedule import Step, plan_epoch
 
 HIDDEN_ITEMS, HIDDEN_SKILLS = 0.02, 0.004  # shares of answers shown as unseen
+ANSWERS_PER_ITEM = 9  # a log with fewer gets a stronger penalty on items
 
 
 class _Objective(nn.Module):
@@ -70,6 +71,9 @@ class Trainer:
         self.objective: nn.Module = _Objective(model)
         if self.processes > 1:
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+        # Items with only an answer or two each would be memorised under the usual penalty.
+        sparsity = ANSWERS_PER_ITEM * int(training.item.max()) / len(training.item)
+        item_decay = settings.item_decay * max(sparsity, 1) ** 3
         groups = [
             {
                 "params": [
@@ -77,7 +81,7 @@ class Trainer:
                 ],
                 "weight_decay": decay,
             }
-            for own, decay in ((False, settings.weight_decay), (True, settings.item_decay))
+            for own, decay in ((False, settings.weight_decay), (True, item_decay))
         ]
         self.optimizer = torch.optim.Adam(
             groups, settings.learning_rate, fused=model.device.type in ("cpu", "cuda")

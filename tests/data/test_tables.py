@@ -73,6 +73,9 @@ SAVED_AS = {
     "month first": dated("%m/%d/%y %I:%M %p"),
     "month names": dated("%b %d, %Y %H:%M"),
     "time zones": dated(lambda t: t.tz_localize("UTC").tz_convert("Asia/Tokyo").isoformat()),
+    "spreadsheet day numbers": dated(
+        lambda t: (t - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+    ),
     "unix milliseconds": dated(lambda t: int(t.timestamp() * 1000)),
     "date and time apart": dated("%Y-%m-%d,%H:%M")
     .replace('"', "")
@@ -161,6 +164,11 @@ def test_without_items_only_a_fine_clock_merges_rows():
     )
     assert len(read_log(frame)) == 2
     assert len(read_log(frame.assign(time=1))) == len(read_log(frame.drop(columns="time"))) == 4
+
+
+def test_lookalike_ids_stay_apart_and_are_reported(read):
+    log = read(CLEAN.replace("ann,NA", "Ann,NA"))
+    assert len(log.students) == 3 and "'ann' does 'Ann'" in log.notes[0]
 
 
 def test_partial_credit_and_dropped_rows_are_reported(read):
@@ -257,13 +265,16 @@ EXPORTS = {
         1,
     ),
     "ASSISTments 2017": (
-        "ITEST_id,AveCorrect,skill,problemId,startTime,timeTaken,correct\n1,.5,area,5,1100000009,3,1\n1,.5,area,5,1100000000,9,0\n",
+        "ITEST_id,AveCorrect,skill,problemId,startTime,timeTaken,correct\n"
+        "1,.5,area,5,1100000009,3,1\n1,.5,area,5,1100000000,9,0\n",
         [["5", "area", 0], ["5", "area", 1]],
         2,
     ),
     "DataShop transactions": (
-        "Anon Student Id\tTime\tProblem Name\tStep Name\tAttempt At Step\tOutcome\tKC (Single-KC)\tKC (m)\tKC Category (m)\tKC (m)\n"
-        "s\t2011-09-01 10:00:00\tp\tx\t1\tHINT\tall\tb\tc\ta\ns\t2011-09-01 10:00:05\tp\tx\t2\tCORRECT\tall\tb\tc\ta\n",
+        "Anon Student Id\tTime\tProblem Name\tStep Name\tAttempt At Step\tOutcome\tKC (Single-KC)\t"
+        "KC (m)\tKC Category (m)\tKC (m)\n"
+        "s\t2011-09-01 10:00:00\tp\tx\t1\tHINT\tall\tb\tc\ta\ns\t2011-09-01 10:00:05\tp\tx\t2\t"
+        "CORRECT\tall\tb\tc\ta\n",
         [["p / x", "a~~b", 0]],
         1,
     ),
@@ -274,12 +285,14 @@ EXPORTS = {
         2,
     ),
     "KDD Cup 2010": (
-        "Row\tAnon Student Id\tProblem Name\tStep Name\tCorrect First Attempt\tKC(Default)\n2\ts\tp\ty\t1\ta\n1\ts\tp\tx\t0\tb\n",
+        "Row\tAnon Student Id\tProblem Name\tStep Name\tCorrect First Attempt\tKC(Default)\n2\ts\t"
+        "p\ty\t1\ta\n1\ts\tp\tx\t0\tb\n",
         [["p / x", "b", 0], ["p / y", "a", 1]],
         2,
     ),
     "Junyi": (
-        "user_id,exercise,time_done,correct,hint_used\n1,add_2,1420714810324490,true,false\n1,add_1,1420714800000000,false,true\n",
+        "user_id,exercise,time_done,correct,hint_used\n1,add_2,1420714810324490,true,false\n"
+        "1,add_1,1420714800000000,false,true\n",
         [["add_1", None, 0], ["add_2", None, 1]],
         1,
     ),

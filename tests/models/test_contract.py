@@ -52,7 +52,7 @@ def fit(data, model, **settings):
 
 @cache
 def trained(model):
-    return fit(DATA, model, **({} if model == "pfa" else {"epochs": 10}))
+    return fit(DATA, model, **({} if model == "pfa" else {"epochs": 3}))
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
@@ -66,14 +66,11 @@ def long_history(length, name="long"):
 
 
 def test_beats_item_means(model):
-    test = ktfast.simulate(450, 20, skills=4).answers
-    means = test["item"].map(DATA.groupby("item")["correct"].mean())
-    if model in ("bkt", "pfa", "dkt", "dkt-forget", "dkt-rich"):  # these see skills, not items
-        means = test["skill"].map(DATA.groupby("skill")["correct"].mean())
-    assert (
-        trained(model).evaluate(test)["auc"]
-        > metrics.score(test["correct"].to_numpy(), means.to_numpy())["auc"] + 0.02
-    )
+    frame = ktfast.simulate(200, 40, epsilon=0.3).answers
+    known, test = frame[:4800], frame[4800:]
+    means = test["item"].map(known.groupby("item")["correct"].mean())
+    floor = metrics.score(test["correct"].to_numpy(), means.to_numpy())["auc"]
+    assert fit(known, model, epochs=4).evaluate(test)["auc"] > floor + 0.05
 
 
 def test_every_parameter_gets_a_gradient(model):
@@ -227,9 +224,10 @@ def test_odd_ids_come_back_and_the_input_is_unchanged(model, columns):
         {name: random.choice(IDS, 90) for name in ["student", *columns]}
         | {"correct": random.integers(2, size=90)}
     )
-    original = frame.copy()
-    predicted = fit(frame, model, epochs=1).predict(frame)
-    pd.testing.assert_frame_equal(frame, original)
+    timed = frame.assign(time=random.permutation(90))
+    original = timed.copy()
+    predicted = fit(timed, model, epochs=1).predict(timed)
+    pd.testing.assert_frame_equal(timed, original)
     assert sorted(predicted[list(frame)].itertuples(index=False)) == sorted(
         frame.itertuples(index=False)
     )

@@ -41,7 +41,7 @@ def emulate(tmp_path_factory):
         "-fvisibility=hidden",
         *(f"-I{each}" for each in includes),
     ]
-    # Fibers switch stacks behind ASan's back, so it watches the heap alone: tensors and shared memory.
+    # Fibers switch stacks behind ASan's back, so it watches only tensors and shared memory.
     sanitized = ["-O1", "-fsanitize=address", "--param=asan-stack=0", "-xc++", CUDA / "launch.cu"]
     subprocess.run([*compiler, *sanitized, "-c", "-o", folder / "kernels.o"], check=True)
     bindings = ['-DKT_BUILT_WITH="emulator"', CUDA / "module.cpp", folder / "kernels.o"]
@@ -108,13 +108,15 @@ def test_a_planted_missing_barrier_fails(emulate):
             if "barrier();" in line
         )
 
+    lines = [first_barrier("memory_scan.h"), first_barrier("hyper_scan.h")]
     script = f"""{SCRIPT}
 import os
 with backends.using(backend):
-    for rounds, line in (None, "{first_barrier("memory_scan.h")}"), (2, "{first_barrier("hyper_scan.h")}"):
+    for rounds, line in zip([None, 2], {lines}):
         for skipped in "0", line:
             os.environ["EMULATOR_SKIP_BARRIER"] = skipped
-            print(max(verify.errors(verify.Case((3,), 50, 40, rounds), backend.device).values()) <= verify.TOLERANCE)
+            errors = verify.errors(verify.Case((3,), 50, 40, rounds), backend.device)
+            print(max(errors.values()) <= verify.TOLERANCE)
 """
     result = emulate("-c", script)
     assert result.stdout.split() == ["True", "False", "True", "False"], result.stderr
