@@ -9,7 +9,9 @@ import torch
 
 from ktfast.training import devices
 
-RESULTS = pytest.StashKey[list]()
+
+def pytest_configure(config):
+    config.results = []
 
 
 def pytest_addoption(parser):
@@ -48,7 +50,7 @@ def measure(benchmark, device, pytestconfig):
             "seconds": benchmark.stats["median"],
             "bytes": added,
         } | facts
-        pytestconfig.stash.setdefault(RESULTS, []).append(result)
+        pytestconfig.results.append(result)
         return result
 
     torch.manual_seed(0)
@@ -56,7 +58,7 @@ def measure(benchmark, device, pytestconfig):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if results := config.stash.get(RESULTS, []):
+    if results := config.results:
         device = devices.choose(config.getoption("device"))
         terminalreporter.write_line(
             summary.write(

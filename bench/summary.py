@@ -36,7 +36,7 @@ def _compared(
     row = {
         "job": job,
         "time": _time(ours["seconds"]),
-        "answers/s": f"{ours['answers'] / ours['seconds']:,.0f}",
+        "answers/s": f"{ours['answers'] / ours['seconds']:,.0f}" if "answers" in ours else "",
         "MiB": _mebibytes(ours),
         "of peak": f"{ours['flops'] / ours['seconds'] / peak:.0%}" if "flops" in ours else "",
         **{f"vs {name}": f"{ratios[name]:.1f}x" if name in ratios else "" for name in names},

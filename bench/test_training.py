@@ -156,7 +156,6 @@ def test_hypernetwork_epoch(who, folds, device, measure):
 @pytest.mark.parametrize("model", ["deep-irt-plus", "deep-irt-hn", "dkvmn"])
 def test_default_epoch(model, folds, device, measure):
     trainer = trainer_for(folds, "default", model, device)
-    trainer.model.prepare(trainer.training, 0, 0, fresh=True)
     measure(
         f"{model}: ASSIST2009 epoch with validation, defaults",
         OURS,
@@ -165,6 +164,37 @@ def test_default_epoch(model, folds, device, measure):
         limit="5 s" * (model == "deep-irt-hn"),
     )
     assert np.isfinite(inference.predict(trainer.best, trainer.validation, 0)).all()
+
+
+def test_race_to_akts_best(folds, device, measure, pytestconfig):
+    """Each one's time is its own record of the epochs up to that validation AUC."""
+    histories = {}
+
+    def train(model):
+        trainer = trainer_for(folds, "default", model, device)
+        while not trainer.finished:
+            trainer.run_epoch()
+        histories[model] = trainer.history
+
+    train("akt")
+    measure(
+        "deep-irt-plus: one ASSIST2009 fold",
+        OURS,
+        lambda: train("deep-irt-plus"),
+        rounds=1,
+        memory=False,
+        limit="60 s",
+    )
+    goal = max(epoch["auc"] for epoch in histories["akt"])
+    for who, history in zip(["akt", OURS], histories.values(), strict=True):
+        needed = history[: next(epoch["epoch"] for epoch in history if epoch["auc"] >= goal)]
+        job, seconds = (
+            f"deep-irt-plus to akt's best validation AUC, {goal:.4f}",
+            sum(epoch["seconds"] for epoch in needed),
+        )
+        pytestconfig.results.append(
+            {"job": job, "who": who, "seconds": seconds, "bytes": None, "targets": {"fastest": 20}}
+        )
 
 
 def test_five_folds(folds, device, measure):

@@ -136,9 +136,9 @@ def train(
     model, encoded = build_model(settings, vocabulary), vocabulary.encode(training)
     if start:
         _grown(start.model, model)
-    with devices.seeded(settings.seed, device):
-        model.to(device).prepare(encoded, settings.window, settings.seed, fresh=start is None)
-    trainer = Trainer(model, settings, encoded, vocabulary.encode(validation))
+    trainer = Trainer(
+        model.to(device), settings, encoded, vocabulary.encode(validation), fresh=start is None
+    )
     if resumed:
         trainer.restore(*resumed)
         say(f"resuming after epoch {len(trainer.history)}")

@@ -23,7 +23,7 @@ MODELS = {
     "irt": "irt.Irt",
     "tirt": "irt.Tirt",
 }
-DEFAULT_MODEL = "deep-irt-hn"
+DEFAULT_MODEL = "deep-irt-plus"
 
 
 def model_class(name: str) -> "type[Model]":

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ktfast.data.log import ranges
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
-from ktfast.models.practice import Tally, log_bins
+from ktfast.models.practice import Practice, Tally, log_bins
 
 GAP_BINS, COUNT_BINS = 24, 10
 
@@ -88,13 +88,14 @@ class Recurrent(Model):
         forgetting: list[Tensor] = []
         tallied: State = {}
         if self.tally:
-            past, tallied = self.tally(batch, state)
+            practice = Practice(batch, self.tally.cells)
+            past, tallied = self.tally(practice, state)
             on_skill = np.hstack(
                 [log_bins(past.since_skill, GAP_BINS), log_bins(past.outcomes.sum(1), COUNT_BINS)]
             )
             forgetting = [
                 batch.tensor(
-                    np.hstack([past.practice.mean(on_skill), log_bins(past.since_answer, GAP_BINS)])
+                    np.hstack([practice.mean(on_skill), log_bins(past.since_answer, GAP_BINS)])
                 )
             ]
             on_input, on_output = (1 + forgetting[0] @ self.forget).tensor_split(

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
-from ktfast.models.practice import Past, Tally
+from ktfast.models.practice import Past, Practice, Tally
 
 STUDENTS_AT_ONCE = 256
 
@@ -41,8 +41,8 @@ class Pfa(Model):
         for first in range(0, len(starts), STUDENTS_AT_ONCE):
             some = slice(first, first + STUDENTS_AT_ONCE)
             batch = Batch(data, starts[some], lengths[some], positions[some], self.device)
-            past, _ = self.tally(batch, self.new_students(len(batch.lengths)))
-            practice = past.practice
+            practice = Practice(batch, self.tally.cells)
+            past, _ = self.tally(practice, self.new_students(len(batch.lengths)))
             factors = np.tile(_factors(past) * practice.share[:, None], 2)
             columns = (
                 np.column_stack([np.zeros_like(practice.skill), practice.skill + 1]).repeat(3, 1)
@@ -67,8 +67,7 @@ class Pfa(Model):
         return self.tally.initial_state()
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        past, state = self.tally(batch, state)
-        weights = self.shared + nn.functional.embedding(
-            batch.tensor(past.practice.skill), self.skill
-        )
-        return past.practice.tensor_mean((weights * batch.tensor(_factors(past))).sum(1)), state
+        practice = Practice(batch, self.tally.cells)
+        past, state = self.tally(practice, state)
+        weights = self.shared + nn.functional.embedding(batch.tensor(practice.skill), self.skill)
+        return practice.tensor_mean((weights * batch.tensor(_factors(past))).sum(1)), state

@@ -32,7 +32,12 @@ class Practice:
         row = row[order]
         self.batch = batch
         self.row, self.skill, self.cell = row, skill[order], cell[order]  # cell: in [B * cells]
-        self.share = 1 / np.bincount(row)[row]
+        counts = np.bincount(row)
+        self.share, self.by_row, self.row_starts = (
+            1 / counts[row],
+            row.argsort(kind="stable"),
+            counts.cumsum() - counts,
+        )
         edges = np.ones(len(row) + 1, bool)
         edges[1:-1] = self.cell[1:] != self.cell[:-1]
         self.first, self.last = edges[:-1], edges[1:]
@@ -47,9 +52,10 @@ class Practice:
 
     def mean(self, values: NDArray) -> NDArray:
         """`[E, D]` to `[L, D]`, over each answer's skills."""
-        means = np.zeros((len(self.batch), values.shape[1]))
-        np.add.at(means, self.row, values * self.share[:, None])
-        return means
+        shares = (values * self.share[:, None])[self.by_row]
+        return (
+            shares if len(shares) == len(self.batch) else np.add.reduceat(shares, self.row_starts)
+        )
 
     def tensor_mean(self, values: Tensor) -> Tensor:
         """`[E]` to `[L]`, over each answer's skills."""
@@ -80,8 +86,8 @@ def previous(batch: Batch, values: NDArray, carried: NDArray) -> tuple[NDArray, 
 class Past(NamedTuple):
     """What preceded each answer. A gap is NaN when there was nothing before."""
 
-    practice: Practice
     outcomes: NDArray  # [E, 2]: earlier wrong and right answers on the skill
+    extra: NDArray  # [E, ...]: the sums of any further values over those answers
     since_skill: NDArray  # [E]
     since_answer: NDArray  # [L]
 
@@ -89,11 +95,11 @@ class Past(NamedTuple):
 class Tally:
     """Counts and gaps: in seconds if the training log had a clock, and otherwise in answers."""
 
-    def __init__(self, sizes: Sizes) -> None:
-        self.cells, self.timed = cell_count(sizes), "time" in sizes.measures
+    def __init__(self, sizes: Sizes, extra: int = 0) -> None:
+        self.cells, self.timed, self.sums = cell_count(sizes), "time" in sizes.measures, 2 + extra
 
     def initial_state(self) -> State:
-        tally = np.tile([0, 0, np.nan], (1, self.cells, 1))  # wrong, right, and when last practised
+        tally = np.tile([0] * self.sums + [np.nan], (1, self.cells, 1))  # then when last practised
         return {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(np.array([np.nan]))}
 
     def _clock(self, batch: Batch, last: NDArray) -> NDArray:
@@ -107,19 +113,20 @@ class Tally:
         times = np.where(np.isnan(times), np.nan_to_num(last)[batch.owner] + UNTIMED_GAP, times)
         return times[anchor] + (index - anchor) * UNTIMED_GAP
 
-    def __call__(self, batch: Batch, state: State) -> tuple[Past, State]:
-        practice = Practice(batch, self.cells)
+    def __call__(self, practice: Practice, state: State, *extra: NDArray) -> tuple[Past, State]:
+        batch = practice.batch
         now = self._clock(batch, state["clock"].numpy())
         earlier, clock = previous(batch, now, state["clock"].numpy())
         known = practice.recalled(state["tally"])
-        outcome = np.eye(2)[batch.correct[practice.row]]
-        outcomes, times = known[:, :2] + practice.sum_before(outcome), now[practice.row]
-        practised = np.where(practice.first, known[:, 2], np.concatenate([times[:1], times[:-1]]))
-        tally = practice.stored(state["tally"], np.column_stack([outcomes + outcome, times]))
-        past = Past(
-            practice, outcomes, np.maximum(times - practised, 0), np.maximum(now - earlier, 0)
-        )
-        return past, {"tally": tally, "clock": torch.from_numpy(clock)}
+        values = np.column_stack([1 - batch.correct, batch.correct, *extra])[practice.row]
+        sums, times = known[:, :-1] + practice.sum_before(values), now[practice.row]
+        practised = np.where(practice.first, known[:, -1], np.concatenate([times[:1], times[:-1]]))
+        tally = practice.stored(state["tally"], np.column_stack([sums + values, times]))
+        gaps = np.maximum(times - practised, 0), np.maximum(now - earlier, 0)
+        return Past(sums[:, :2], sums[:, 2:], *gaps), {
+            "tally": tally,
+            "clock": torch.from_numpy(clock),
+        }
 
 
 def log_bins(values: NDArray, count: int) -> NDArray:

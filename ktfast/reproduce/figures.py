@@ -29,10 +29,35 @@ def sweeps(results: Results) -> Figure | None:
     return figure
 
 
+def accuracy_and_time(results: Results) -> Figure | None:
+    runs = [*plan.every_model("assist2009", "default"), plan.plus("assist2009")]
+    found = {
+        run.model: result for run in runs if (result := results.get(run))
+    }  # with items, if run
+    if not found:
+        return None
+    figure, (axes,) = plots.figure(7.5, 4.4)
+    for model, result in found.items():
+        place = result["cpu_seconds"], result["auc"]
+        axes.plot(
+            *place,
+            "o",
+            color="C1" if model == plan.PLUS else "C0" if result["config"]["items"] else "grey",
+        )
+        axes.annotate(model, place, xytext=(6, -3), textcoords="offset points", fontsize=9)
+    axes.set(xscale="log", xlabel="processor seconds to train", ylabel="test AUC")
+    axes.set_title("ASSIST2009, fold 1, no leak; grey models see skills but not items", fontsize=10)
+    axes.margins(x=0.13)
+    return figure
+
+
 def write(results: Results, folder: Path) -> dict[str, str]:
     """Returns the file's name for each figure that had something to show."""
     written = {}
-    for title, draw in {"Sweeps": sweeps}.items():
+    for title, draw in {
+        "Sweeps": sweeps,
+        "Accuracy against training time": accuracy_and_time,
+    }.items():
         if figure := draw(results):
             written[title] = f"{draw.__name__.replace('_', '-')}.png"
             with replacing(folder / written[title]) as draft:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from ktfast.settings import PAPER_WINDOW
+
 FOLDS = (1, 2, 3, 4, 5)
 WITH_ITEMS = ("assist2009", "assist2017", "eedi")
 MAIN = (
@@ -36,6 +38,11 @@ SWEEPS: dict[str, list[dict[str, Any]]] = {
     ],
     "depth": [{"depth": count} for count in (2, 3, 4, 5)],
 }
+PLUS = "deep-irt-plus"
+PLUS_DATA = ("assist2009", "statics2011", "assist2015", "assist2017", "junyi")
+ABLATED_DATA = ("assist2009", "statics2011", "assist2017")
+PLUS_PARTS = ("statistics", "practice", "repeats", "embeddings", "memory")
+PLUS_RIVALS = ("dkt", "pfa", "irt")
 SIMULATED_ITEMS, EPSILONS = (50, 100, 200, 300), (0.1, 0.3, 0.5, 1.0)
 SIMULATED_MODELS = ("deep-irt", "deep-irt-di", "deep-irt-hn")
 
@@ -98,6 +105,10 @@ def ablation(log: str, variant: str) -> Run:
     return Run(log, "default", model).but(**settings)
 
 
+def plus(data: str, **settings: Any) -> Run:
+    return Run(data, "default", PLUS).but(**settings)
+
+
 def stages(described: Sequence[str], logs: Sequence[str]) -> dict[str, list[Run]]:
     """`logs` name the user's logs, and `described` those with rich features.
 
@@ -120,6 +131,21 @@ def stages(described: Sequence[str], logs: Sequence[str]) -> dict[str, list[Run]
         ),
         "junyi": [benchmark("junyi", "paper", model) for model in ("dkvmn", "dkt", "deep-irt-hn")],
         "rounds": sweep("rounds"),
+        "plus": [
+            run
+            for data in PLUS_DATA
+            for run in plus(data).folds(FOLDS[: 1 if data == "junyi" else None])
+        ],
+        "plus-logs": all_folds(
+            Run(log, "default", model) for log in logs for model in (PLUS, *PLUS_RIVALS)
+        ),
+        "plus-windows": [
+            plus(data, window=PAPER_WINDOW).folds()[fold - 1]
+            for fold in FOLDS
+            for data in PLUS_DATA
+            if fold == 1 or data != "junyi"
+        ],
+        "plus-parts": [plus(data, **{part: False}) for data in ABLATED_DATA for part in PLUS_PARTS],
         "sweeps": [run for name in SWEEPS for run in sweep(name)],
         "simulation": grid(SIMULATED_ITEMS, EPSILONS),
         "rest": all_folds(run for setting in SETTINGS for run in every_model(*setting)),

@@ -54,8 +54,17 @@ class _Objective(nn.Module):
 
 class Trainer:
     def __init__(
-        self, model: Model, settings: Settings, training: Encoded, validation: Encoded
+        self,
+        model: Model,
+        settings: Settings,
+        training: Encoded,
+        validation: Encoded,
+        fresh: bool = True,
     ) -> None:
+        started = _clocks()
+        with devices.seeded(settings.seed, model.device):
+            model.prepare(training, settings.window, settings.seed, fresh)
+        self.uncounted = _clocks() - started  # goes on the first epoch's time
         self.model, self.settings, self.training, self.validation = (
             model.train(),
             settings,
@@ -100,7 +109,7 @@ class Trainer:
     def run_epoch(self, progress: Callable[[list[Step]], Iterable[Step]] = iter) -> dict[str, Any]:
         """Trains for an epoch, unless there are to be none, and then validates."""
         epoch = min(len(self.history) + 1, self.settings.epochs)
-        started, processor = time.perf_counter(), time.process_time()
+        started, self.uncounted = _clocks() - self.uncounted, np.zeros(2)
         loss = self.train_epoch(epoch, progress) if epoch else None
         probability = inference.predict(self.averaged, self.validation, self.settings.window)
         if not (math.isfinite(loss or 0) and np.isfinite(probability).all()):
@@ -110,10 +119,7 @@ class Trainer:
         record = {"epoch": epoch, "training_loss": loss} | metrics.score(
             self.validation.correct, probability
         )
-        record |= {
-            "seconds": time.perf_counter() - started,
-            "cpu_seconds": time.process_time() - processor,
-        }
+        record["seconds"], record["cpu_seconds"] = (_clocks() - started).tolist()
         self.history.append(record)
         if not self.best_epoch or _merit(record) > _merit(self.best_epoch):
             self.best_epoch = record
@@ -190,6 +196,10 @@ class Trainer:
             facts["best_epoch"],
             facts["steps"],
         )
+
+
+def _clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def _merit(record: dict[str, Any]) -> float:

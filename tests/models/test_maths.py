@@ -88,8 +88,9 @@ def test_gaps_are_in_seconds_or_else_in_answers(measures, unit):
         }
     )
     tally = practice.Tally(Sizes(3, 1, measures))
-    past, _ = tally(whole_batch(frame), tally.initial_state())
-    order = np.argsort(past.practice.row)
+    pairs = practice.Practice(whole_batch(frame), tally.cells)
+    past, _ = tally(pairs, tally.initial_state())
+    order = np.argsort(pairs.row)
     np.testing.assert_array_equal(
         past.since_skill[order], np.array([np.nan, np.nan, 2, 1, 3]) * unit
     )

@@ -1,0 +1,162 @@
+"""deep-irt-plus: Rasch statistics and practice counts around a one-slot erase/add memory.
+
+What is written depends on the item and on how surprising the outcome was, so a right answer to a
+hard item counts for more. The counts hold what is particular to each skill; with them, further
+slots add nothing.
+"""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import embedding, silu
+
+from ktfast import ops
+from ktfast.data.vocabulary import Encoded
+from ktfast.models import rasch
+from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.batch import Batch
+from ktfast.models.context import WIDTHS, Context
+from ktfast.models.practice import Practice
+from ktfast.ops import checks
+
+FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
+GAIN = 3.0  # on the usual starting weights, which take several more epochs
+
+
+class DeepIrtPlus(Model):
+    """The switches take parts away, for the ablation."""
+
+    training_defaults: ClassVar[dict[str, Any]] = {
+        "batch_size": 16,
+        "item_decay": 3e-6,
+        "weight_decay": 3e-6,
+        "patience": 2,
+    }
+    search: ClassVar = {"dim": (32, 64, 96, 128)}
+    has_memory = True
+    of_skills: Tensor  # [skills, 2] and [items, 2], from rasch.fit
+    of_items: Tensor
+    places: Tensor  # [items]: each item's row of `item_own`, or 0
+
+    def __init__(
+        self,
+        sizes: Sizes,
+        dim: int = 96,
+        statistics: bool = True,
+        practice: bool = True,
+        repeats: bool = True,
+        embeddings: bool = True,
+        memory: bool = True,
+        rich: bool = True,
+    ) -> None:
+        super().__init__()
+        checks.count("deep-irt-plus", "dim", dim, 1, checks.MAX_SIZE)
+        self.context, self.statistics, self.remembers = Context(sizes, rich), statistics, memory
+        self.groups = ["statistics", *["practice"] * practice, *["repeats"] * repeats]
+        width = sum(WIDTHS[name] for name in self.groups)
+        self.register_buffer("of_skills", torch.zeros(sizes.skills, 2))
+        self.register_buffer("of_items", torch.zeros(sizes.items, 2))
+        self.register_buffer("places", torch.zeros(sizes.items, dtype=torch.int64))
+        self.register_load_state_dict_post_hook(DeepIrtPlus._copy_to_host)
+        self._copy_to_host()
+
+        self.skill_key, self.skill_value = (
+            id_table(sizes.skills, dim, 0.1),
+            id_table(sizes.skills, 2 * dim, 0.1),
+        )
+        self.item_own = (
+            id_table(min(sizes.items, MOST_EMBEDDED), dim)
+            if embeddings and sizes.items > 1
+            else None
+        )
+        self.initial = nn.Parameter(torch.zeros(1, dim))
+        self.from_context, self.from_answer = (
+            nn.Linear(width, dim),
+            nn.Linear(self.context.after_width, dim),
+        )
+        self.gates, self.focus = nn.Linear(dim, 2 * dim), nn.Linear(dim, dim)
+        self.joint, self.deeper = nn.Linear(2 * dim, 2 * dim), nn.Linear(dim, dim)
+        self.output, self.shortcut = nn.Linear(dim, 1), nn.Linear(width, 1, bias=False)
+        with torch.no_grad():
+            for layer, gain in (
+                (self.from_context, GAIN),
+                (self.from_answer, GAIN),
+                (self.gates, GAIN**0.5),
+            ):
+                layer.weight *= gain
+            self.joint.weight[:dim] *= GAIN**0.5
+            self.gates.bias[:dim] += torch.linspace(
+                -4, 1.5, dim
+            )  # from long memories to short ones
+            self.shortcut.weight.copy_(torch.eye(1, width))  # so training starts from the easiness
+
+    def _copy_to_host(self, *_: object) -> None:
+        self.tables = self.of_skills.cpu().numpy()[None], self.of_items.cpu().numpy()[None]
+        self.host_places = self.places.cpu().numpy()
+
+    def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
+        self.folded = rasch.fit(data, len(self.of_skills), len(self.of_items))
+        for table, saved in zip(self.folded, (self.of_skills, self.of_items), strict=True):
+            old = saved.cpu().numpy()
+            kept = table[-1, :, 1] < old[:, 1] / 2  # the saved model knew these ids much better
+            table[:, kept] = old[kept]
+            saved.copy_(torch.from_numpy(table[-1]))
+        if self.item_own is not None:
+            counts, used = self.of_items[:, 1] * (self.places == 0), int(self.places.max()) + 1
+            room = min(int((counts >= FEWEST_ANSWERS).sum()), len(self.item_own) - used)
+            chosen = counts.argsort(descending=True, stable=True)[:room]
+            self.places[chosen] = torch.arange(used, used + room, device=self.device)
+        self._copy_to_host()
+
+    def initial_state(self) -> State:
+        return {"memory": self.initial[None]} | self.context.initial_state()
+
+    def _statistics(self, practice: Practice) -> tuple[NDArray, NDArray]:
+        """In training, those that leave out the answer's own student."""
+        batch = practice.batch
+        fold = rasch.fold_of(batch.data, batch.rows) if self.training else np.zeros_like(batch.rows)
+        of_skills, of_items = self.folded if self.training else self.tables
+        found = of_skills[fold[practice.row], practice.skill], of_items[fold, batch.item]
+        return found if self.statistics else (found[0] * [0, 1], found[1] * [0, 1])
+
+    def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+        practice = Practice(batch, self.context.tally.cells)
+        groups, own, after = self.context(practice, state, *self._statistics(practice))
+        context = batch.tensor(np.hstack([groups[name] for name in self.groups]))
+        key = batch.by_skills(batch.skill_mean(self.skill_key))
+        if self.item_own is not None:  # counts only as far as the item has data
+            places = self.host_places[batch.item]
+            trust = batch.tensor(groups["statistics"][:, 2:3] * (places > 0)[:, None])
+            key = torch.addcmul(key, trust, embedding(batch.tensor(places), self.item_own))
+        question = key + self.from_context(context)
+
+        value = batch.by_skills_and_outcome(
+            batch.skill_mean(self.skill_value).unflatten(1, (2, -1))
+        )
+        erase, add = self.gates(silu(question + value + self.from_answer(batch.tensor(own)))).chunk(
+            2, 1
+        )
+        erase = erase.sigmoid()
+        weights = erase.new_full((len(batch), 1), float(self.remembers))
+        reads, after["memory"] = ops.memory_scan_packed(
+            weights, erase, 2 * erase * add, state["memory"], torch.from_numpy(batch.lengths)
+        )
+
+        hidden, gate = self.joint(
+            torch.cat([torch.addcmul(reads, reads, self.focus(key)), question], 1)
+        ).chunk(2, 1)
+        hidden = silu(hidden) * gate
+        return (self.output(hidden + silu(self.deeper(hidden))) + self.shortcut(context))[
+            :, 0
+        ], after
+
+    def difficulty(self, questions: Batch) -> Tensor:
+        practice = Practice(questions, self.context.tally.cells)
+        of_skills, of_items = self._statistics(practice)
+        return questions.tensor(-practice.mean(of_skills)[:, 0] - of_items[:, 0])
+
+    def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
+        return {"memory": state["memory"][:, 0]}

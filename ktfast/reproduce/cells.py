@@ -1,0 +1,46 @@
+"""What goes in the tables' cells."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ktfast import metrics
+from ktfast.reproduce.plan import Run
+from ktfast.reproduce.runner import Results
+
+NOT_RUN = "not run"
+
+
+def mean(found: Sequence[dict[str, Any]], name: str, digits: int = 4) -> str:
+    values = [each[name] for each in found if each[name] is not None]
+    if not values:
+        return NOT_RUN
+    return f"{np.mean(values):.{digits}f}" + (
+        f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
+    )
+
+
+def scores(results: Results, run: Run) -> dict[str, str]:
+    found = results.folds(run)
+    if not found:
+        return {"AUC": NOT_RUN}
+    names = {"AUC": "auc", "accuracy": "accuracy", "loss": "loss", "R²": "r2"}
+    return {label: mean(found, name) for label, name in names.items()} | {
+        "folds": ",".join(str(each["fold"]) for each in found)
+    }
+
+
+def difference(results: Results, first: Run, second: Run) -> str:
+    """Over the folds that both have."""
+    pairs = [
+        (results.arrays(a), results.arrays(b))
+        for a, b in zip(first.folds(), second.folds(), strict=True)
+        if a != b and results.get(a) and results.get(b)
+    ]
+    if not pairs:
+        return ""
+    gap, low, high = metrics.paired_interval(
+        [(a["lengths"], a["correct"], a["probability"], b["probability"]) for a, b in pairs]
+    )
+    return f"{gap:+.4f} [{low:+.4f}, {high:+.4f}]"

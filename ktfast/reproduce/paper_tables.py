@@ -1,0 +1,127 @@
+"""The tables of the two papers."""
+
+from collections.abc import Iterable, Sequence
+from itertools import product
+
+import numpy as np
+from scipy import stats
+
+from ktfast.reproduce import plan, published
+from ktfast.reproduce.cells import NOT_RUN, difference, mean, scores
+from ktfast.reproduce.markdown import table
+from ktfast.reproduce.plan import Run
+from ktfast.reproduce.runner import CORRELATIONS, Results
+
+
+def _settings(run: Run, names: Iterable[str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in run.settings if name in names)
+
+
+def accuracy(results: Results) -> list[str]:
+    parts, absent = [], []
+    for data, protocol in plan.SETTINGS:
+        runs, rows = plan.every_model(data, protocol), []
+        if not any(map(results.folds, runs)):
+            absent.append(f"{data} ({protocol})")
+            continue
+        for run in runs:
+            items, found = dict(run.settings)["items"], results.folds(run)
+            figure = published.AUC.get((data, protocol, run.model, items))
+            row = {"model": run.model, "inputs": "items, skills" if items else "skills"} | scores(
+                results, run
+            )
+            row["published AUC"] = f"{figure:.4f}" if figure else ""
+            row["AUC minus deep-irt-hn's"] = difference(
+                results, run, plan.benchmark(data, protocol, "deep-irt-hn", items)
+            )
+            if found:
+                row["parameters"] = f"{found[0]['parameters']:,}"
+                row["CPU s"] = f"{np.mean([each['cpu_seconds'] for each in found]):.0f}"
+            rows.append(row)
+        parts += [f"### {data}, {protocol} protocol", table(rows)]
+    return parts + [f"Not run: {', '.join(absent)}."] * bool(absent)
+
+
+def sweeps(results: Results) -> list[str]:
+    rows = []
+    for name in plan.SWEEPS:
+        runs = plan.sweep(name)
+        for run, varied in zip(runs, plan.SWEEPS[name], strict=True):
+            found = results.folds(run)
+            rows.append(
+                {
+                    "model": run.model,
+                    "setting": _settings(run, varied),
+                    "validation AUC": mean([each["validation"] for each in found], "auc"),
+                }
+                | {
+                    "test AUC": mean(found, "auc"),
+                    "minus the first of its sweep": difference(results, run, runs[0]),
+                }
+            )
+    return [
+        "ASSIST2009, paper protocol, skills only, fold 1; other settings are the preset's.",
+        table(rows),
+    ]
+
+
+def norms(results: Results) -> list[str]:
+    found = {
+        model: results.folds(plan.benchmark("assist2017", "paper", model))
+        for model in ("deep-irt-di", "deep-irt-hn")
+    }
+    rows = [
+        {"model": model, "erase": mean(each, "erase_norm", 2), "add": mean(each, "add_norm", 2)}
+        for model, each in found.items()
+    ]
+    return [
+        "Mean Euclidean norm for each slot and step, on ASSIST2017 test students. The two models "
+        "differ in width.",
+        table(rows),
+    ]
+
+
+def recovery(results: Results) -> list[str]:
+    rows = []
+    for items, epsilon in product(plan.SIMULATED_ITEMS, plan.EPSILONS):
+        runs, place = (
+            [plan.simulated(items, epsilon, model) for model in plan.SIMULATED_MODELS],
+            {"items": str(items), "epsilon": str(epsilon)},
+        )
+        if not all(map(results.get, runs)):
+            rows.append(place | {"correlation": NOT_RUN})
+            continue
+        for name in CORRELATIONS:
+            samples = [results.arrays(run)[name] for run in runs]
+            chances = stats.tukey_hsd(*samples).pvalue[0]
+            means = {
+                run.model: f"{sample.mean():.3f}" for run, sample in zip(runs, samples, strict=True)
+            }
+            rows.append(
+                place
+                | {"correlation": name}
+                | means
+                | {
+                    f"p, {run.model}": f"{p:.3f}"
+                    for run, p in zip(runs[1:], chances[1:], strict=True)
+                }
+            )
+    return [
+        "The mean over test students of the correlation between true and estimated ability. p is "
+        "from the Tukey-Kramer test against deep-irt.",
+        table(rows),
+    ]
+
+
+def ablation(results: Results, logs: Sequence[str]) -> list[str]:
+    rows = [
+        {"log": log, "model": variant}
+        | scores(results, run)
+        | {"AUC minus dkt's": difference(results, run, plan.ablation(log, "dkt"))}
+        for log, variant in product(logs, plan.ABLATION)
+        for run in [plan.ablation(log, variant)]
+    ]
+    return [
+        table(rows)
+        or "Not run: name logs that have response times, attempts or hints with `--logs`."
+    ]
