@@ -99,7 +99,7 @@ def test_dkvmn_epoch(who, folds, device, measure):
             targets={"fastest": 60},
         )
         return
-    starts, lengths, _ = data.histories(STEPS)
+    starts, lengths = data.histories(STEPS)
     mask = np.arange(STEPS) < lengths[:, None]
     rows = (starts[:, None] + np.arange(STEPS)) * mask
     padded = data.skill_sets[data.skill_set[rows], 0], data.correct[rows].astype(np.int64), mask

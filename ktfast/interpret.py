@@ -103,7 +103,7 @@ def mastery(
     students: Sequence[str] | None,
     skills: Sequence[str] | None,
 ) -> pd.DataFrame:
-    model, names = tracer.model, tracer.vocabulary.skills
+    model, names, window = tracer.model, tracer.vocabulary.skills, tracer.settings.window
     chosen = positions_of(skills, names, "skill")
     if students is not None:
         log = log.take(positions_of(students, log.students, "student"))
@@ -116,15 +116,18 @@ def mastery(
     data, sets = tracer.vocabulary.encode(log), chosen[:, None] + 1
     logits, chunk = np.empty((moments, count), np.float32), 1 if after_each else inference.CHUNK
     for group in inference.groups(model, data.lengths, chunk):
-        for active, batch, _, state, done in inference.walk(
-            model, data, group, tracer.settings.window, chunk
-        ):
+        for active, batch, _, state, done in inference.walk(model, data, group, window, chunk):
             if after_each:
-                logits[batch.rows] = _probe(model, state, batch.positions + 1, sets)
+                logits[batch.rows] = _probe(
+                    model, state, inference.in_window(batch.positions + 1, window), sets
+                )
             elif done.any():
                 finished = group[active[done]]
                 logits[finished] = _probe(
-                    model, select(state, np.flatnonzero(done)), data.lengths[finished], sets
+                    model,
+                    select(state, np.flatnonzero(done)),
+                    inference.in_window(data.lengths[finished], window),
+                    sets,
                 )
 
     owners = np.arange(len(log.students), dtype=np.int32).repeat(log.lengths if after_each else 1)

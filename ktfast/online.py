@@ -65,6 +65,11 @@ class Student:
     def __repr__(self) -> str:
         return f"Student({self.answers} answers)"
 
+    @property
+    def position(self) -> int:
+        """The answers behind the state, which restarts if the model has a window."""
+        return inference.in_window(self.answers, self.tracer.settings.window)
+
     def _answer(
         self, item: Id | None, skill: Skills | None, correct: int, **measures: Any
     ) -> Answer:
@@ -81,7 +86,7 @@ class Student:
     ) -> float:
         """The probability of a correct answer. The state does not change."""
         logit = self.tracer.stepper.logit(
-            self.state, self.answers, self._answer(item, skill, 0, time=time)
+            self.state, self.position, self._answer(item, skill, 0, time=time)
         )
         return 0.5 + 0.5 * math.tanh(logit / 2)
 
@@ -110,11 +115,11 @@ class Student:
             hints=hints,
             first_action=first_action,
         )
-        tracer, window = self.tracer, self.tracer.settings.window
-        self.state = tracer.stepper.after(self.state, self.answers, answer)
+        tracer = self.tracer
+        self.state = tracer.stepper.after(self.state, self.position, answer)
         self.answers += 1
         self.unseen += tracer.vocabulary.is_unseen(_text(item), _text(skill))
-        if window and self.answers % window == 0:
+        if self.position == 0:
             self.state = tracer.model.initial_state()
 
     def rank(
@@ -151,7 +156,7 @@ class Student:
                 np.arange(count),
                 vocabulary.padded(sets),
                 model.device,
-                np.full(count, self.answers),
+                np.full(count, self.position),
                 measures,
             )
             logits.append(model(batch, select(self.state, np.zeros(count, np.int64)))[0].cpu())
@@ -200,7 +205,7 @@ def advance(tracer: "Tracer", log: Log, students: Mapping[str, Student]) -> dict
     everyone = [result.setdefault(name, Student(tracer)) for name in names]
     for group in inference.groups(tracer.model, data.lengths):
         members = [everyone[i] for i in group]
-        before = np.array([each.answers for each in members])
+        before = np.array([each.position for each in members])
         steps = inference.walk(
             tracer.model,
             data,

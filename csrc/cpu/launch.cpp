@@ -105,20 +105,24 @@ int memory_threads(const Launch& launch, const Problem& problem) {
   return useful_threads(launch, problem, 4 * plane(launch, problem));
 }
 
-// Shares are independent of each other, so threads take them as they come.
+// Shares are independent of each other, so threads take ragged ones as they come, a few at a time.
 template <class Body>
 void each_column_share(const Launch& launch, const Problem& problem, int planes, Body body) {
   const int parts = memory_parts(launch, problem), width = lanes(launch);
   const int vectors = ceil_div(problem.dim, width), threads = memory_threads(launch, problem);
   const std::vector<int64_t> order = longest_first(problem);
   const Scratch scratch(threads, planes * plane(launch, problem));
-  std::atomic<int64_t> taken{0};
+  const int64_t tasks = problem.students * parts;
+  const int64_t grain = ceil_div(tasks, threads * (problem.lengths ? 32 : 1));
+  std::atomic<int64_t> taken{threads * grain};
   run_threads(threads, [&](int thread) {
-    for (int64_t task; (task = taken++) < problem.students * parts;) {
-      const int part = task % parts;
-      body(ColumnShare{order[task / parts], part, vectors * part / parts * width,
-                       vectors * (part + 1) / parts * width},
-           scratch.of(thread));
+    for (int64_t first = thread * grain; first < tasks; first = taken.fetch_add(grain)) {
+      for (int64_t task = first; task < std::min(first + grain, tasks); ++task) {
+        const int part = task % parts;
+        body(ColumnShare{order[task / parts], part, vectors * part / parts * width,
+                         vectors * (part + 1) / parts * width},
+             scratch.of(thread));
+      }
     }
   });
 }
@@ -163,6 +167,17 @@ double multiply_adds(const Launch& launch, int64_t repeats) {
   std::vector<double> flops(launch.threads);
   run_threads(launch.threads, [&](int thread) { flops[thread] = tasks.multiply_adds(repeats); });
   return std::accumulate(flops.begin(), flops.end(), 0.0);
+}
+
+void tall_product(const Launch& launch, const TallProduct& product, bool over_rows) {
+  const Tasks& tasks = tasks_for(launch);
+  const RowsTask task = over_rows ? tasks.sum_of_outer_products : tasks.rows_times_matrix;
+  const int threads = std::min<int64_t>(launch.threads, product.rows / kBlockRows + 1);
+  const Scratch scratch(threads, kBlockRows * ceil_div(product.outs, tasks.lanes) * tasks.lanes);
+  run_threads(threads, [&](int thread) {
+    task(product, product.rows * thread / threads, product.rows * (thread + 1) / threads,
+         scratch.of(thread), thread);
+  });
 }
 
 int lanes(const Launch& launch) { return tasks_for(launch).lanes; }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "../kernels.h"
+#include "tasks.h"
 
 namespace ktfast {
 
@@ -13,5 +13,8 @@ std::vector<std::string> instruction_sets();
 
 // Keeps every thread's multiply-add units busy, and returns the floating-point operations done.
 double multiply_adds(const Launch&, int64_t repeats);
+
+// One of the two products in linear.h. Each thread takes an equal run of the rows.
+void tall_product(const Launch&, const TallProduct&, bool over_rows);
 
 }  // namespace ktfast

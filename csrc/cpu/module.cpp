@@ -5,6 +5,14 @@ PYBIND11_MODULE(_cpu, module) {
   using namespace ktfast;
   bind_kernels(module);
   module.def("instruction_sets", instruction_sets);
+  module.def(
+      "tall_product",
+      [](LaunchFields launch, int64_t rows, int ins, int outs, Addresses<3> operands,
+         bool over_rows) {
+        tall_product(unpack(launch), with_addresses<TallProduct>(operands, rows, ins, outs),
+                     over_rows);
+      },
+      pybind11::call_guard<pybind11::gil_scoped_release>());
   module.def("multiply_adds", [](LaunchFields launch, int64_t repeats) {
     return multiply_adds(unpack(launch), repeats);
   });

@@ -2,6 +2,7 @@
 #include "tasks.h"
 
 #include "hyper_scan.h"
+#include "linear.h"
 #include "memory_scan.h"
 
 #define KT_QUOTE(name) #name
@@ -24,7 +25,8 @@ static double multiply_adds(int64_t repeats) {
   return 2.0 * kLanes * kChains * repeats;
 }
 
-extern const Tasks tasks{KT_NAME(KT_ISA), kLanes,         memory_forward, memory_backward,
-                         hyper_forward,   hyper_backward, multiply_adds};
+extern const Tasks tasks{KT_NAME(KT_ISA), kLanes,         memory_forward,    memory_backward,
+                         hyper_forward,   hyper_backward, rows_times_matrix, sum_of_outer_products,
+                         multiply_adds};
 
 }  // namespace ktfast::KT_ISA

@@ -26,6 +26,16 @@ class Team {
   static constexpr int kMaxExchange = 4 * kMaxSize;
 };
 
+// The operands of linear.h, which takes kBlockRows at a time.
+struct TallProduct {
+  int64_t rows;
+  int ins, outs;
+  const float *left, *right;
+  float* out;
+};
+constexpr int kBlockRows = 96;
+using RowsTask = void (*)(const TallProduct&, int64_t first, int64_t last, float* work, int thread);
+
 // Planes of N * P floats that one thread needs as `work`.
 constexpr int kMemoryBackwardPlanes = kCpuInterval / kTileSteps + 1;
 KT_INLINE int hyper_planes(int lags) { return lags + 6; }
@@ -41,6 +51,7 @@ struct Tasks {
                         int64_t student, Team&, float* work);
   void (*hyper_backward)(const Problem&, const HyperInputs&, const HyperGradients&, int64_t student,
                          Team&, float* work, float* products);
+  RowsTask rows_times_matrix, sum_of_outer_products;
   double (*multiply_adds)(int64_t repeats);
 };
 

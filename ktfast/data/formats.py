@@ -47,7 +47,7 @@ USUAL_NAMES = {
     "firstattempt score result success label response",
     "time": "timestamp timestampms datetime date+time time starttime answeredat dateanswered "
     "submittedat createdat timems date",
-    "order": "order orderid logid position step",
+    "order": "order orderid logid",
     "response_time": "responsetime responsetimems responsems msfirstresponse timetaken timespent "
     "duration durationms latency",
     "attempts": "attempts attemptcount countattempts numattempts",

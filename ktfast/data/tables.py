@@ -51,7 +51,27 @@ def read(table: Table, options: ReadOptions) -> rows.Rows:
         kept &= ~marked
     if not kept.all():
         result.select(kept)
+    if options.time is None and key(result.source.get("time")) == "time":
+        _refuse_durations(result)
     return result
+
+
+def _refuse_durations(result: rows.Rows) -> None:
+    """Small times that go up and down at random, in a file grouped by student, may be durations."""
+    times, students = result.columns["time"], result.columns["student"]
+    if len(result) < 100 or np.fmax.reduce(times) > 1e6:
+        return
+    same = np.diff(students.codes) == 0
+    if (
+        (~same).sum() < len(students.categories)
+        and same.any()
+        and 0.25 < (np.diff(times)[same] < 0).mean() < 0.75
+    ):
+        name = result.source["time"]
+        raise KtfastError(
+            f"{result.name}: column {name!r} may be when each answer came or how long it took; "
+            f"pass --time {name} or --response-time {name}"
+        )
 
 
 def _filters(layout: Format, options: ReadOptions) -> list[Keep]:

@@ -28,10 +28,10 @@ class Encoded:
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self.offsets)
 
-    def histories(self, window: int) -> tuple[NDArray, NDArray, NDArray]:
-        """The first row, length and position of each student's history, or of each window."""
+    def histories(self, window: int) -> tuple[NDArray, NDArray]:
+        """The first row and the length of each student's history, or of each window."""
         student, position, lengths = cut(self.lengths, window or int(self.lengths.max()))
-        return self.offsets[student] + position, lengths, position
+        return self.offsets[student] + position, lengths
 
     def with_ids_hidden(
         self, item_share: float, skill_share: float, random: np.random.Generator

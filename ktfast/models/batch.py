@@ -37,7 +37,7 @@ class Batch:
     ) -> None:
         self.data, self.device = data, device
         self.lengths = lengths  # [B], each at least 1
-        self.positions = positions  # [B]: how many answers each student gave before these
+        self.positions = positions  # [B]: how many answers each student's state has seen
         self.rows = ranges(starts, lengths)  # [L], in `data`
         self.correct = data.correct[self.rows].astype(np.int64)
         self.item = data.item[self.rows]

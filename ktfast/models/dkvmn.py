@@ -5,13 +5,13 @@ An item's embedding, when there are items, is added to the key that the head see
 
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from ktfast.models.base import ABILITY_SCALE, Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
 from ktfast.nn import KeyValueMemory
+from ktfast.ops import dense
 
 
 class Dkvmn(MemoryModel):
@@ -40,7 +40,8 @@ class Dkvmn(MemoryModel):
         return nn.functional.linear(key, self.from_key.weight)
 
     def head(self, read: Tensor, weights: Tensor, term: Tensor) -> Tensor:
-        return self.output(torch.tanh(self.from_read(read) + term))[..., 0]  # (6, 7)
+        summary = dense.linear(read, self.from_read.weight).add_(term).tanh_()  # (6)
+        return self.output(summary)[..., 0]  # (7)
 
 
 class DeepIrt(Dkvmn):

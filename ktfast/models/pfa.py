@@ -36,11 +36,13 @@ class Pfa(Model):
         from scipy import sparse  # slow to import, and not needed to predict
         from sklearn.linear_model import LogisticRegression
 
-        starts, lengths, positions = data.histories(window)
+        starts, lengths = data.histories(window)
         blocks = []
         for first in range(0, len(starts), STUDENTS_AT_ONCE):
             some = slice(first, first + STUDENTS_AT_ONCE)
-            batch = Batch(data, starts[some], lengths[some], positions[some], self.device)
+            batch = Batch(
+                data, starts[some], lengths[some], np.zeros_like(starts[some]), self.device
+            )
             practice = Practice(batch, self.tally.cells)
             past, _ = self.tally(practice, self.new_students(len(batch.lengths)))
             factors = np.tile(_factors(past) * practice.share[:, None], 2)

@@ -1,6 +1,7 @@
 """Runs a model over histories without gradients, in bounded memory."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,11 @@ from ktfast.models.base import Model, State, restarted, select
 from ktfast.models.batch import Batch
 
 CHUNK, ROWS_AT_ONCE, STATE_BYTES = 200, 12_800, 1 << 26
+
+
+def in_window(answers: Any, window: int) -> Any:
+    """How many of that many answers came since the history last restarted."""
+    return answers % window if window else answers
 
 
 def most_students(model: Model) -> int:
@@ -49,13 +55,13 @@ def walk(
     state = state or model.new_students(len(students))
     while len(active):
         lengths = np.minimum(
-            ends - starts, np.minimum(chunk, window - positions % window) if window else chunk
+            ends - starts, np.minimum(chunk, window - positions) if window else chunk
         )
         batch = Batch(data, starts, lengths, positions, model.device)
         logits, state = model(batch, state)
-        starts, positions = starts + lengths, positions + lengths
-        if window and (positions % window == 0).any():
-            state = restarted(model, state, positions % window == 0)
+        starts, positions = starts + lengths, in_window(positions + lengths, window)
+        if not positions.all():
+            state = restarted(model, state, positions == 0)
         going = starts < ends
         yield active, batch, logits, state, ~going
         if not going.all():

@@ -18,7 +18,7 @@ class Step(NamedTuple):
     lanes: NDArray
     starts: NDArray
     lengths: NDArray
-    positions: NDArray  # in the student's history
+    positions: NDArray  # in the history, or in its window
     fresh: NDArray  # false where the lane's state carries over from the step before
 
 
@@ -26,9 +26,8 @@ def plan_epoch(
     data: Encoded, batch_size: int, chunk: int, window: int, random: np.random.Generator
 ) -> list[Step]:
     """A lane takes a history chunk by chunk, and then the next history in a shuffled queue."""
-    starts, lengths, position = data.histories(window)
+    starts, lengths = data.histories(window)
     order = random.permutation(len(lengths))
-    starts, position = starts[order], position[order]
     history, offset, piece_lengths = cut(lengths[order], chunk)
 
     width = int(np.clip(len(history) // FEWEST_STEPS, 1, batch_size))
@@ -40,7 +39,7 @@ def plan_epoch(
         heapq.heapreplace(free, (step + count, lane))
     first_steps, lanes = np.array(placed)[history].T
     steps = first_steps + offset // chunk
-    pieces = lanes, starts[history] + offset, piece_lengths, position[history] + offset, offset == 0
+    pieces = lanes, starts[order][history] + offset, piece_lengths, offset, offset == 0
     order = np.lexsort((-piece_lengths, steps))
     groups = np.split(order, np.flatnonzero(np.diff(steps[order])) + 1)
     return [Step(*(each[group] for each in pieces)) for group in groups]

@@ -166,6 +166,21 @@ def test_without_items_only_a_fine_clock_merges_rows():
     assert len(read_log(frame.assign(time=1))) == len(read_log(frame.drop(columns="time"))) == 4
 
 
+def test_a_time_column_that_may_hold_durations_is_not_guessed():
+    frame = pd.DataFrame(
+        {
+            "student": np.arange(200) // 50,
+            "skill": "a",
+            "correct": 1,
+            "time": np.random.default_rng(0).exponential(20, 200),
+        }
+    )
+    with pytest.raises(KtfastError, match="--response-time time"):
+        read_log(frame)
+    assert list(read_log(frame, response_time="time").measures) == ["response_time"]
+    assert read_log(frame, time="time") == read_log(frame.sample(frac=1, random_state=0))
+
+
 def test_lookalike_ids_stay_apart_and_are_reported(read):
     log = read(CLEAN.replace("ann,NA", "Ann,NA"))
     assert len(log.students) == 3 and "'ann' does 'Ann'" in log.notes[0]

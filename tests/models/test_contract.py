@@ -131,6 +131,19 @@ def test_each_answer_is_scored_once(model, window):
     assert predicted["probability"].between(0, 1, inclusive="neither").all()
 
 
+def test_a_window_forgets_everything_before_it(model):
+    tracer, history = fit(DATA[:600], model, epochs=1, window=7), long_history(17)
+    student = tracer.advance(history[:10])["long"]
+    for row in history[10:16].drop(columns="student").to_dict("records"):
+        student.update(**row)
+    last = history.iloc[16]
+    alone = tracer.probabilities(history[14:])
+    np.testing.assert_allclose(tracer.probabilities(history)[14:], alone, atol=1e-5)
+    assert student.predict(last["item"], last["skill"], time=last["time"]) == pytest.approx(
+        alone[-1], abs=1e-5
+    )
+
+
 def test_test_labels_change_nothing_in_training(model, monkeypatch):
     log = ktfast.read_log(DATA[:600])
     tested = DATA[:600]["student"].isin(log.students[ktfast.data.splits.folds(log, 0)[0]])

@@ -104,8 +104,10 @@ def test_an_epoch_takes_each_answer_once_and_in_order(answers, window):
     seen, reached = np.zeros(900, int), {}
     for step in plan_epoch(data, 8, 4, window, np.random.default_rng(0)):
         for lane, start, length, position, fresh in zip(*step, strict=True):
-            assert fresh == (position % (window or 10**6) == 0) and (
-                fresh or reached[lane] == start
+            assert (
+                fresh == (position == 0)
+                and position + length <= (window or 24)
+                and (fresh or reached[lane] == start)
             )
             seen[start : start + length] += 1
             reached[lane] = start + length

@@ -11,7 +11,7 @@ theirs = pytest.importorskip("pykt.models.init_model")
 ORIGINALS = {name: getattr(theirs, name) for name in ("DKVMN", "DeepIRT")}
 
 
-@pytest.mark.parametrize("steps", [3, 40])  # fewer, and more, answers than ids
+@pytest.mark.parametrize("steps", [3, 40, 2000])  # fewer, and more, answers than ids
 @pytest.mark.parametrize("name", ORIGINALS)
 def test_checkpoints_outputs_and_gradients_match(name, steps):
     models = []
@@ -28,10 +28,9 @@ def test_checkpoints_outputs_and_gradients_match(name, steps):
     assert (ours.model_name, ours.emb_type) == (original.model_name, original.emb_type)
     torch.testing.assert_close(ours(q, r, True), original(q, r, True), atol=1e-5, rtol=0)
     for model in models:
-        torch.manual_seed(0)
-        model.train()(q, r).sum().backward()
+        model(q, r).mean().backward()
     for mine, other in zip(ours.parameters(), original.parameters(), strict=True):
-        torch.testing.assert_close(mine.grad, other.grad, atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(mine.grad, other.grad, atol=1e-6, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["dkvmn", "deep_irt"])

@@ -1,0 +1,77 @@
+"""Faster CPU forms of the two steps that cost most around the memory: a linear layer and dropout.
+
+On AMD processors PyTorch's matrix product runs at under half the rate of the kernels' own, and its
+dropout draws random numbers one at a time. In every other situation these are PyTorch's.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from ktfast.ops import backends, checks
+
+FEWEST_ELEMENTS = 1 << 17
+
+
+def _is_large_and_plain(x: Tensor) -> bool:
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) is Tensor
+        and x.is_cpu
+        and x.dtype is torch.float32
+        and x.numel() >= FEWEST_ELEMENTS
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def _product(left: Tensor, right: Tensor, over_rows: bool) -> Tensor:
+    """`left [..., ins] @ right [ins, outs]`, or `left.T @ right [..., outs]` summed over rows."""
+    backend = backends.backend_for(left.device)
+    launch, (*rows, ins), outs = backend.launch(), left.shape, right.shape[-1]
+    pitch, left = backend.pitch(outs), left.contiguous()
+    if over_rows:
+        right, right_shape, out = (
+            right.contiguous(),
+            (*rows, outs),
+            left.new_zeros(launch[0], ins, pitch),
+        )
+    else:
+        right, right_shape = nn.functional.pad(right, (0, pitch - outs)).contiguous(), (ins, pitch)
+        out = backend.empty((*rows, outs))
+    addresses = [*map(backend.address, (left, right, out), (left.shape, right_shape, out.shape))]
+    backend.kernels.tall_product(launch, left.numel() // ins, ins, outs, addresses, over_rows)
+    return out.sum(0)[:, :outs] if over_rows else out
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight.T, over_rows=False)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        x, weight = ctx.saved_tensors
+        return _product(grad, weight, over_rows=False), _product(grad, x, over_rows=True)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    if _is_large_and_plain(x) and max(weight.shape) <= checks.MAX_SIZE:
+        return _Linear.apply(x, weight)
+    return nn.functional.linear(x, weight)
+
+
+class Dropout(nn.Dropout):
+    """Follows PyTorch's seed. The rate is rounded to a multiple of 2 ** -16."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and 0 < self.p < 0.99 and _is_large_and_plain(input)):
+            return super().forward(input)
+        words = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(input.numel() // 4 + 1)
+        kept = words.view(np.uint16)[: input.numel()].reshape(input.shape) >= round(self.p * 2**16)
+        scales = backends.backend_for(input.device).empty(input.shape)
+        return input * scales.copy_(torch.from_numpy(kept.view(np.uint8))).div_(1 - self.p)
