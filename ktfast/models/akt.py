@@ -113,7 +113,9 @@ class Akt(Model):
 
     training_defaults: ClassVar[dict[str, Any]] = {
         "window": WINDOW,
-        "learning_rate": 0.004,
+        "learning_rate": 0.003,
+        "batch_size": 12,
+        "item_decay": 2e-4,
     }
     search: ClassVar = {"dim": (64, 128, 256), "heads": (4, 8), "dropout": (0.05, 0.1, 0.2)}
 
@@ -123,7 +125,7 @@ class Akt(Model):
         dim: int = 64,
         heads: int = 4,
         feed_forward: int = 256,
-        dropout: float = 0.1,
+        dropout: float = 0.05,
     ) -> None:
         super().__init__()
         if dim % heads:
