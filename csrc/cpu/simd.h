@@ -22,11 +22,13 @@ constexpr int kLanes = 4, kRegisters = 32;
 constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
-using Vec = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+using Vec = float __attribute__((vector_size(4 * kLanes), may_alias));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 
 #define KT_UNROLL _Pragma("GCC unroll 16")
 
+// For the kernels' own buffers, whose rows are aligned. Users' rows take load_first and
+// store_first.
 KT_INLINE Vec& vec(float* p) { return *reinterpret_cast<Vec*>(p); }
 KT_INLINE const Vec& vec(const float* p) { return *reinterpret_cast<const Vec*>(p); }
 KT_INLINE Vec splat(float x) { return x - Vec{}; }  // x - 0 is x for every x, so it compiles away
@@ -44,7 +46,7 @@ KT_INLINE Vec load_first(const float* p, int count) {
 #elif defined(__AVX2__)
   return _mm256_maskload_ps(p, first_lanes(count));
 #else
-  if (count >= kLanes) return vec(p);
+  if (count >= kLanes) return Vec{p[0], p[1], p[2], p[3]};
   return Vec{p[0], count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, 0};
 #endif
 }
@@ -54,7 +56,7 @@ KT_INLINE void store_first(float* p, int count, Vec x) {
   _mm512_mask_storeu_ps(p, (1u << lesser(count, kLanes)) - 1, x);
 #else
   if (count >= kLanes) {
-    vec(p) = x;
+    std::memcpy(p, &x, sizeof x);
   } else {
     KT_UNROLL
     for (int lane = 0; lane < kLanes - 1; ++lane)
