@@ -99,8 +99,8 @@ def test_cv_spreads_folds_over_devices(data):
     [
         ({"student": "only"}, [], "1 student"),
         ({"correct": 1}, [], "every training answer is correct"),
-        ({}, ["--set", "slot=3"], "did you mean 'slots'"),
-        ({}, ["--set", "slots=300"], "slots must be from 1 to 256"),
+        ({}, ["--model=dkvmn", "--set", "slot=3"], "did you mean 'slots'"),
+        ({}, ["--model=dkvmn", "--set", "slots=300"], "slots must be from 1 to 256"),
         ({}, ["--batch-size", "0"], "batch_size must be a whole number, 1 or more"),
         ({}, ["--device", "abacus"], "cannot use device"),
     ],
