@@ -11,7 +11,8 @@ from torch import Tensor
 from ktfast.ops.reference import HyperParameters
 
 MAX_SIZE, MAX_ROUNDS, MAX_LAGS = 256, 8, 5
-_IS_BIAS = [name.endswith("bias") for name in HyperParameters._fields[2:-2]]
+_ALWAYS = HyperParameters._fields[:-2]  # the last two are for lags
+_IS_BIAS = [name.endswith("bias") for name in _ALWAYS[2:]]
 _SINGLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -107,7 +108,7 @@ def hyper_parameters(op: str, parameters: HyperParameters, weights: Tensor, dim:
         )
     matrix, bias, dtype, device = (dim, dim), (dim,), weights.dtype, weights.device
     shapes = [(1, weights.shape[-1]), (1,), *(bias if is_bias else matrix for is_bias in _IS_BIAS)]
-    for name, value, shape in zip(HyperParameters._fields, parameters, shapes, strict=False):
+    for name, value, shape in zip(_ALWAYS, [*parameters][:-2], shapes, strict=True):
         # `like` has the rules; the usual case skips the call, which shows in a single online step.
         if not (
             isinstance(value, Tensor)

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from ktfast.ops import backends
 from ktfast.ops.kernel import Call, Kernel, Shape
-from ktfast.ops.reference import HyperParameters
+from ktfast.ops.reference import HyperParameters, lags_of
 
 ERASE, MIX, ADD, HIDDEN = range(4)  # planes of the gates and of their gradients; signals
 POOL_BIAS, ROUNDS = 4, 5  # signals
@@ -32,7 +32,7 @@ def stack(p: HyperParameters) -> tuple[Tensor, Tensor, Tensor]:
         p.memory_gate_weight,
     ]
     if p.history_weight is not None:
-        matrices += p.history_weight.chunk(p.lags + 1, 1)
+        matrices += p.history_weight.chunk(lags_of(p) + 1, 1)
     history_bias = torch.zeros_like(p.add_mix_bias) if p.history_bias is None else p.history_bias
     biases = [
         p.erase_value_bias,

@@ -33,11 +33,10 @@ class HyperParameters(NamedTuple):
     history_weight: Tensor | None = None  # [d, (lags + 1) * d]; None means no lags
     history_bias: Tensor | None = None
 
-    @property
-    def lags(self) -> int:
-        if self.history_weight is None:
-            return 0
-        return self.history_weight.shape[1] // self.history_weight.shape[0] - 1
+
+def lags_of(parameters: HyperParameters) -> int:
+    history = parameters.history_weight
+    return 0 if history is None else history.shape[1] // history.shape[0] - 1
 
 
 def memory_step(
@@ -129,6 +128,6 @@ def hyper_scan(
 ) -> tuple[Tensor, Tensor]:
     """`ktfast.ops.hyper_scan`, one step at a time."""
     if state.ndim < 4:
-        state = with_lags(state, parameters.lags).expand(len(weights), -1, -1, -1)
+        state = with_lags(state, lags_of(parameters)).expand(len(weights), -1, -1, -1)
     step = partial(hyper_step, p=parameters, rounds=rounds, deltas=deltas)
     return _scan(step, (weights, values), state, lengths)

@@ -114,7 +114,7 @@ def _hyper_scan(
     students, slots, dim = checks.sizes(op, weights, "values", values, lengths, packed)
     checks.hyper_parameters(op, parameters, weights, dim)
     checks.rounds_and_deltas(op, rounds, deltas)
-    lags, memory = parameters.lags, (slots, dim)
+    lags, memory = reference.lags_of(parameters), (slots, dim)
     checks.like(
         op, "state", state, weights, memory, (students, *memory), (students, lags + 1, *memory)
     )
