@@ -7,25 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 CALIBRATION_BINS = 10
+BOOTSTRAP_LEVELS = 2048  # resamples rank by quantile, which moves an AUC by about 1e-6
 
 
-class Ranking:
-    """Sorts once, so that the AUC under many weightings of the answers is cheap."""
+def ranked_counts(correct: NDArray, probability: NDArray) -> tuple[NDArray, NDArray]:
+    """Wrong and right answers at each distinct probability, lowest first."""
+    level = np.unique(probability, return_inverse=True)[1]
+    right = np.bincount(level, correct)
+    return np.bincount(level) - right, right
 
-    def __init__(self, correct: NDArray, probability: NDArray) -> None:
-        self.correct = correct
-        self.level = np.unique(probability, return_inverse=True)[1]
 
-    def counts(self, weights: NDArray | None = None) -> tuple[NDArray, NDArray]:
-        """Wrong and right answers at each distinct probability, lowest first."""
-        right = np.bincount(self.level, self.correct if weights is None else self.correct * weights)
-        return np.bincount(self.level, weights) - right, right
-
-    def auc(self, weights: NDArray | None = None) -> float:
-        """Ties count half. NaN when all outcomes are alike."""
-        wrong, right = self.counts(weights)
-        pairs = wrong.sum() * right.sum()
-        return float((right * (np.cumsum(wrong) - wrong / 2)).sum() / pairs) if pairs else np.nan
+def area(wrong: NDArray, right: NDArray) -> NDArray:
+    """The AUC of such counts, along the last axis. Ties count half; NaN if outcomes are alike."""
+    with np.errstate(invalid="ignore"):
+        return (right * (wrong.cumsum(-1) - wrong / 2)).sum(-1) / (wrong.sum(-1) * right.sum(-1))
 
 
 def calibration(correct: NDArray, probability: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -45,7 +40,7 @@ def score(correct: NDArray, probability: NDArray) -> dict[str, Any]:
     varied = 0 < correct.mean() < 1
     predicted, observed, counts = calibration(correct, p)
     return {
-        "auc": Ranking(correct, probability).auc() if varied else None,
+        "auc": float(area(*ranked_counts(correct, probability))) if varied else None,
         "accuracy": float(((p >= 0.5) == correct).mean()),
         "loss": float(-np.log(np.where(correct, p, 1 - p).clip(1e-7)).mean()),
         "r2": float(1 - ((correct - p) ** 2).mean() / correct.var()) if varied else None,
@@ -62,17 +57,23 @@ def paired_interval(
     Each fold is (history lengths, correct, first probabilities, second probabilities). Both
     models are scored on the same resampled students.
     """
+    from scipy import sparse  # slow to import
+
     random = np.random.default_rng(seed)
-    differences = np.zeros(resamples + 1)
-    for lengths, correct, first, second in folds:
-        rankings, count = (Ranking(correct, first), Ranking(correct, second)), len(lengths)
-        for i in range(resamples + 1):
-            drawn = (
-                np.bincount(random.integers(count, size=count), minlength=count)
-                if i
-                else np.ones(count)
+    gap, gaps = 0.0, np.zeros(resamples)
+    for lengths, correct, *both in folds:
+        count = len(lengths)
+        drawn = random.multinomial(count, np.full(count, 1 / count), resamples).astype(float)
+        owner = np.arange(count).repeat(lengths)
+        for sign, probability in zip((1, -1), both, strict=True):
+            level = (
+                np.sort(probability).searchsorted(probability) * BOOTSTRAP_LEVELS // len(correct)
             )
-            weights = np.repeat(drawn.astype(float), lengths)
-            differences[i] += (rankings[0].auc(weights) - rankings[1].auc(weights)) / len(folds)
-    low, high = np.nanpercentile(differences[1:], [2.5, 97.5])
-    return float(differences[0]), float(low), float(high)
+            by_student = (
+                sparse.csr_matrix((each.astype(float), (owner, level)))
+                for each in (1 - correct, correct)
+            )
+            gaps += sign * area(*(drawn @ each for each in by_student)) / len(folds)
+            gap += sign * float(area(*ranked_counts(correct, probability))) / len(folds)
+    low, high = np.nanpercentile(gaps, [2.5, 97.5])
+    return gap, float(low), float(high)

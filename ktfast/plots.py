@@ -61,14 +61,12 @@ def _against_diagonal(
 
 def roc(predictions: pd.DataFrame) -> Figure:
     """`predictions` is what `tracer.predict` returns."""
-    ranking = metrics.Ranking(
+    counts = metrics.ranked_counts(
         predictions["correct"].to_numpy(), predictions["probability"].to_numpy()
     )
-    wrong, right = (
-        np.append(0, each[::-1].cumsum()) / max(each.sum(), 1) for each in ranking.counts()
-    )
+    wrong, right = (np.append(0, each[::-1].cumsum()) / max(each.sum(), 1) for each in counts)
     shown = np.linspace(0, len(wrong) - 1, 500).round().astype(int)
-    title = f"AUC {ranking.auc():.3f}".replace("nan", "undefined")
+    title = f"AUC {metrics.area(*counts):.3f}".replace("nan", "undefined")
     return _against_diagonal(
         wrong[shown],
         right[shown],

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
-from ktfast.data.options import option
+from ktfast.data.options import ReadOptions, option
 from ktfast.errors import KtfastError
 from ktfast.models import DEFAULT_MODEL, model_class
 
@@ -81,6 +81,10 @@ def resolve(model: str, protocol: str, has_items: bool, given: dict[str, Any]) -
     )
     options = model_options(model)
     for name, value in given.items():
+        if name in ReadOptions.__dataclass_fields__:
+            raise KtfastError(
+                f"{name} is about reading; pass ktfast.read_log(data, {name}=...) as the data"
+            )
         if name not in common | options:
             close = difflib.get_close_matches(name, common | options, 1, 0)[0]
             raise KtfastError(

@@ -61,6 +61,9 @@ class Tracer:
     def __repr__(self) -> str:
         return f"Tracer({self.settings.model!r}, validation AUC {self.record['metrics']['auc']})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "stepper"}  # a cache
+
     def read(self, data: Data) -> Log:
         """A log under the protocol that the model was trained with."""
         return as_log(data, self.record["protocol"])

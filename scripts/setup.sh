@@ -12,7 +12,7 @@ stamp=".venv/built-$({
   cat pyproject.toml setup.py CMakeLists.txt $(find csrc -type f | sort)
   echo "${KTFAST_TORCH:-} ${KTFAST_CUDA_ARCHS:-} $(command -v nvcc)"
 } | cksum | tr ' ' -)-$extras"
-if [ ! -e "$stamp" ] || ! compgen -G 'ktfast/_cpu.*' >/dev/null; then
+if ! compgen -G "$stamp*" >/dev/null || ! compgen -G 'ktfast/_cpu.*' >/dev/null; then
   rm -f .venv/built-* ktfast/_cuda.*
   echo "Installing PyTorch and building ktfast in .venv" >&2
   pip install --quiet "${KTFAST_TORCH:-torch==2.13.0}"

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import math
 import os
+import pkgutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
@@ -11,8 +12,16 @@ from types import ModuleType
 import torch  # before the extension, so that both use PyTorch's OpenMP
 from torch import Tensor
 
+import ktfast
 from ktfast.ops import buffers
 
+if not importlib.util.find_spec("ktfast._cpu"):
+    # Python was started in the source folder, which hides the package that pip installed.
+    ktfast.__path__ = pkgutil.extend_path(ktfast.__path__, "ktfast")
+    if not importlib.util.find_spec("ktfast._cpu"):
+        raise ImportError(
+            "ktfast's kernels are not built; run `pip install .` in its source folder"
+        )
 _cpu = importlib.import_module("ktfast._cpu")
 _chosen: "dict[torch.device, Backend]" = {}
 

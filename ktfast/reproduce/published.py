@@ -2,8 +2,7 @@
 
 Most are from Ghosh, Heffernan and Lan, Context-Aware Attentive Knowledge Tracing (KDD 2020), on
 the same folds and with windows of 200; TIRT's are from Tsutsumi et al. Their AKT figure for
-ASSIST2015 (0.7828) is left out, since others have not reproduced it: pyKT's benchmark and later
-papers get 0.728 to 0.731, and the lower of those stands in.
+ASSIST2015 (0.7828) is left out: others get 0.728 to 0.731, and the lower of those stands in.
 """
 
 _COLUMNS = ("dkt", False), ("dkvmn", False), ("akt", False), ("akt", True), ("tirt", True)

@@ -118,7 +118,7 @@ def test_metrics_match_scikit_learn():
     random = np.random.default_rng(0)
     p = random.integers(1, 20, 500) / 20
     y = (random.random(500) < p).astype(np.int8)
-    scores, weights = metrics.score(y, p), random.integers(0, 3, 500).astype(float)
+    scores = metrics.score(y, p)
     expected = (
         sk.roc_auc_score(y, p),
         sk.accuracy_score(y, p >= 0.5),
@@ -126,9 +126,6 @@ def test_metrics_match_scikit_learn():
         sk.r2_score(y, p),
     )
     assert [scores[name] for name in ("auc", "accuracy", "loss", "r2")] == pytest.approx(expected)
-    assert metrics.Ranking(y, p).auc(weights) == pytest.approx(
-        sk.roc_auc_score(y, p, sample_weight=weights)
-    )
     assert metrics.score(np.array([1, 1, 0, 0]), np.array([0.75, 0.75, 0.75, 0.15]))[
         "ece"
     ] == pytest.approx(0.1)
@@ -138,10 +135,17 @@ def test_metrics_match_scikit_learn():
 def test_the_paired_interval_separates_only_real_differences():
     random = np.random.default_rng(0)
     truth = random.random(4000)
-    y, lengths = random.random(4000) < truth, np.full(200, 20)
+    y, lengths = (random.random(4000) < truth).astype(np.int8), np.full(200, 20)
     noisy, other = (truth + random.normal(0, 0.3, 4000) for _ in range(2))
     difference, low, high = metrics.paired_interval([(lengths, y, truth, noisy)], 200)
     assert 0 < low < difference < high
+    plain = []
+    for drawn in random.integers(200, size=(300, 200)):
+        weights = np.bincount(drawn, minlength=200).repeat(20)
+        plain.append(
+            np.subtract(*(sk.roc_auc_score(y, p, sample_weight=weights) for p in (truth, noisy)))
+        )
+    assert [low, high] == pytest.approx(np.percentile(plain, [2.5, 97.5]), abs=0.004)
     _, low, high = metrics.paired_interval([(lengths, y, noisy, other)], 200)
     assert low < 0 < high
 

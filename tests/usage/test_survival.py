@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -92,6 +93,12 @@ def test_states_belong_to_one_model(tracer, answers, tmp_path):
     path.write_bytes(path.read_bytes()[:-1] + b"x")
     with pytest.raises(KtfastError, match="damaged"):
         tracer.load_students(path)
+
+
+def test_a_student_can_go_to_another_process(tracer):
+    student = tracer.student()
+    student.update("item1", correct=1)
+    assert pickle.loads(pickle.dumps(student)).predict("item2") == student.predict("item2")
 
 
 def test_a_bad_update_changes_nothing(tracer):
