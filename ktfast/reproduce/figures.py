@@ -37,14 +37,16 @@ def accuracy_and_time(results: Results) -> Figure | None:
     if not found:
         return None
     figure, (axes,) = plots.figure(7.5, 4.4)
-    for model, result in found.items():
+    # Neighbours in accuracy are labelled on opposite sides.
+    for rank, (model, result) in enumerate(sorted(found.items(), key=lambda each: each[1]["auc"])):
         place = result["cpu_seconds"], result["auc"]
         axes.plot(
             *place,
             "o",
             color="C1" if model == plan.PLUS else "C0" if result["config"]["items"] else "grey",
         )
-        axes.annotate(model, place, xytext=(6, -3), textcoords="offset points", fontsize=9)
+        shift, side = (-6, "right") if rank % 2 == 0 else (6, "left")
+        axes.annotate(model, place, (shift, -3), textcoords="offset points", ha=side, fontsize=9)
     axes.set(xscale="log", xlabel="processor seconds to train", ylabel="test AUC")
     axes.set_title("ASSIST2009, fold 1, no leak; grey models see skills but not items", fontsize=10)
     axes.margins(x=0.13)
