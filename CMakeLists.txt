@@ -23,7 +23,8 @@ endif()
 function(add_instruction_set name)
   add_library(${name} OBJECT csrc/cpu/tasks.cpp)
   target_compile_definitions(${name} PRIVATE KT_ISA=${name})
-  target_compile_options(${name} PRIVATE -Wall -Wextra -ffp-contract=fast -fno-trapping-math ${ARGN})
+  target_compile_options(
+    ${name} PRIVATE -Wall -Wextra -ffp-contract=fast -fno-trapping-math -fno-math-errno ${ARGN})
   target_link_libraries(_cpu PRIVATE ${name})
 endfunction()
 

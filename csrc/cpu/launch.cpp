@@ -180,6 +180,22 @@ void tall_product(const Launch& launch, const TallProduct& product, bool over_ro
   });
 }
 
+void attention(const Launch& launch, const Problem& problem, const Attention& io) {
+  if (problem.students == 0) return;
+  const Tasks& tasks = tasks_for(launch);
+  const std::vector<int64_t> order = longest_first(problem);
+  const int64_t longest = length(problem, order[0]), row_floats = plane(launch, problem);
+  const int threads = useful_threads(launch, problem, longest * row_floats);
+  const Scratch scratch(threads,
+                        attention_floats(longest, row_floats / problem.slots, tasks.lanes));
+  std::atomic<int64_t> taken{0};
+  run_threads(threads, [&](int thread) {
+    for (int64_t task; (task = taken++) < problem.students * problem.slots;)
+      tasks.attend(problem, io, order[task / problem.slots], task % problem.slots,
+                   scratch.of(thread));
+  });
+}
+
 int lanes(const Launch& launch) { return tasks_for(launch).lanes; }
 int checkpoint_interval() { return kCpuInterval; }
 

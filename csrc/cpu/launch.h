@@ -17,4 +17,7 @@ double multiply_adds(const Launch&, int64_t repeats);
 // One of the two products in linear.h. Each thread takes an equal run of the rows.
 void tall_product(const Launch&, const TallProduct&, bool over_rows);
 
+// Forward, or backward when there is room for gradients. Threads take a window's head at a time.
+void attention(const Launch&, const Problem&, const Attention&);
+
 }  // namespace ktfast

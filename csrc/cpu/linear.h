@@ -6,21 +6,14 @@
 
 namespace ktfast::KT_ISA {
 
-KT_INLINE void copy_rows(const float* from, int from_pitch, float* to, int to_pitch, int rows) {
-  for (int i = 0, width = lesser(from_pitch, to_pitch); i < rows; ++i)
-    for (int j = 0; j < width; j += kLanes)
-      store_first(to + i * to_pitch + j, to_pitch - j,
-                  load_first(from + i * from_pitch + j, width - j));
-}
-
-// out [L, outs] = left [L, ins] @ right [ins, P]
+// out [L, outs] = left [L, ins] @ right [ins, P] + bias [P]
 static void rows_times_matrix(const TallProduct& p, int64_t first, int64_t last, float* work, int) {
   const int pitch = ceil_div(p.outs, kLanes) * kLanes;
   for (int64_t row = first; row < last; row += kBlockRows) {
     const int rows = lesser<int64_t>(kBlockRows, last - row);
     const float *left = p.left + row * p.ins, *next = left + rows * p.ins;
-    multiply({left, p.ins, 1, p.right, nullptr, 0, work, rows, p.ins, pitch, next});
-    copy_rows(work, pitch, p.out + row * p.outs, p.outs, rows);
+    multiply({left, p.ins, 1, p.right, p.bias, 0, work, rows, p.ins, pitch, next});
+    copy_rows(work, pitch, p.out + row * p.outs, p.outs, rows, p.outs);
   }
 }
 
@@ -29,10 +22,11 @@ static void sum_of_outer_products(const TallProduct& p, int64_t first, int64_t l
                                   int thread) {
   const int pitch = ceil_div(p.outs, kLanes) * kLanes;
   float* out = p.out + thread * p.ins * pitch;
+  clear(work, kBlockRows * pitch);
   for (int64_t row = first; row < last; row += kBlockRows) {
     const int rows = lesser<int64_t>(kBlockRows, last - row);
     const float *left = p.left + row * p.ins, *next = left + rows * p.ins;
-    copy_rows(p.right + row * p.outs, p.outs, work, pitch, rows);
+    copy_rows(p.right + row * p.outs, p.outs, work, pitch, rows, p.outs);
     multiply({left, 1, p.ins, work, out, pitch, out, p.ins, rows, pitch, next});
   }
 }

@@ -109,6 +109,17 @@ KT_INLINE Exponential exponential(Vec x) {
   return {(Vec)((Ints)rounded << 23), r + r * r * (0.5f + r * series)};
 }
 
+KT_INLINE Vec exp(Vec x) {
+  const auto [power, rest] = exponential(x);
+  return power * rest + power;
+}
+
+KT_INLINE Vec sqrt(Vec x) {
+  KT_UNROLL
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+}
+
 KT_INLINE Vec sigmoid(Vec x) {
   const auto [power, rest] = exponential(-x);
   return 1.0f / (power * rest + (power + 1.0f));
@@ -135,6 +146,14 @@ KT_INLINE void prefetch_each(int64_t offset, Arrays... arrays) {
 }
 
 KT_INLINE void clear(float* p, int64_t count) { std::memset(p, 0, count * sizeof(float)); }
+
+KT_INLINE void copy_rows(const float* from, int from_pitch, float* to, int to_pitch, int rows,
+                         int width) {
+  for (int64_t i = 0; i < rows; ++i)
+    for (int j = 0; j < width; j += kLanes)
+      store_first(to + i * to_pitch + j, width - j,
+                  load_first(from + i * from_pitch + j, width - j));
+}
 
 // Zeroes a student's padding rows in an output [L, width].
 KT_INLINE void clear_padding(float* rows, Span span, int64_t width) {

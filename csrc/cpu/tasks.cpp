@@ -1,6 +1,7 @@
 // The kernels for one instruction set. CMake compiles this once for each, naming it in KT_ISA.
 #include "tasks.h"
 
+#include "attention.h"
 #include "hyper_scan.h"
 #include "linear.h"
 #include "memory_scan.h"
@@ -27,6 +28,6 @@ static double multiply_adds(int64_t repeats) {
 
 extern const Tasks tasks{KT_NAME(KT_ISA), kLanes,         memory_forward,    memory_backward,
                          hyper_forward,   hyper_backward, rows_times_matrix, sum_of_outer_products,
-                         multiply_adds};
+                         attend,          multiply_adds};
 
 }  // namespace ktfast::KT_ISA

@@ -30,11 +30,25 @@ class Team {
 struct TallProduct {
   int64_t rows;
   int ins, outs;
-  const float *left, *right;
+  const float *left, *right, *bias;  // the bias may be null
   float* out;
 };
 constexpr int kBlockRows = 96;
 using RowsTask = void (*)(const TallProduct&, int64_t first, int64_t last, float* work, int thread);
+
+// The operands of attention.h. Its Problem has windows as students, heads as slots, and a head's
+// width as dim.
+struct Attention {
+  int strict;                  // a step does not attend to itself
+  const float *keys, *values;  // [L, heads * width]
+  const float* rates;          // [heads]: how fast a score fades with distance
+  float* reads;                // forward writes them; backward is given their gradient
+  float *d_keys, *d_values;    // null for forward
+  float* d_rates;              // [windows, heads]
+};
+KT_INLINE int64_t attention_floats(int64_t steps, int pitch, int lanes) {
+  return 5 * steps * (pitch + lanes) + pitch * lanes;
+}
 
 // Planes of N * P floats that one thread needs as `work`.
 constexpr int kMemoryBackwardPlanes = kCpuInterval / kTileSteps + 1;
@@ -52,6 +66,7 @@ struct Tasks {
   void (*hyper_backward)(const Problem&, const HyperInputs&, const HyperGradients&, int64_t student,
                          Team&, float* work, float* products);
   RowsTask rows_times_matrix, sum_of_outer_products;
+  void (*attend)(const Problem&, const Attention&, int64_t window, int head, float* work);
   double (*multiply_adds)(int64_t repeats);
 };
 

@@ -9,46 +9,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad, softplus
+from torch.nn.functional import embedding, softplus
 
 from ktfast.data.log import cut, ranges
 from ktfast.errors import KtfastError
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
+from ktfast.ops.attention import monotonic_attention
+from ktfast.ops.dense import Dropout, Linear
 
 WINDOW = 200
-BLOCK = 25  # queries at a time; blocks skip both the future and the windows that have ended
-
-
-class Windows:
-    """Deals packed rows into blocks `[windows still going, BLOCK steps]`, and packs them again."""
-
-    def __init__(self, lengths: NDArray, batch: Batch) -> None:
-        order = np.argsort(-lengths, kind="stable")
-        steps, ends = np.arange(lengths.max()), np.cumsum(lengths)
-        grid = (ends - lengths)[order, None] + steps
-        real = steps < lengths[order, None]
-        parts = [np.s_[: real[:, first].sum(), first : first + BLOCK] for first in steps[::BLOCK]]
-        rows, real = (
-            np.concatenate([each[part].ravel() for part in parts]) for each in (grid, real)
-        )
-        self.shapes = [grid[part].shape for part in parts]
-        self.rows = batch.tensor(rows * real)
-        self.places = batch.tensor(np.flatnonzero(real)[np.argsort(rows[real])])
-
-    def deal(self, packed: Tensor, heads: int) -> list[Tensor]:
-        """Each block is `[windows, heads, steps, width]`."""
-        blocks = embedding(self.rows, packed).split([count * steps for count, steps in self.shapes])
-        return [
-            block.view(*shape, heads, -1).transpose(1, 2)
-            for block, shape in zip(blocks, self.shapes, strict=True)
-        ]
-
-    def pack(self, blocks: list[Tensor]) -> Tensor:
-        return embedding(
-            self.places,
-            torch.cat([block.transpose(1, 2).flatten(2).flatten(0, 1) for block in blocks]),
-        )
 
 
 class MonotonicLayer(nn.Module):
@@ -56,56 +26,27 @@ class MonotonicLayer(nn.Module):
         self, dim: int, heads: int, feed_forward: int, dropout: float, strict: bool
     ) -> None:
         super().__init__()
-        self.heads, self.strict = heads, strict  # strict: a step does not attend to itself
-        self.key, self.value, self.output = (
-            nn.Linear(dim, dim) for _ in range(3)
-        )  # keys are queries too
+        self.strict = strict  # a step does not attend to itself
+        self.key, self.value, self.output = (Linear(dim, dim) for _ in range(3))
         self.decay = nn.Parameter(torch.linspace(-2, 0.5, heads).view(heads, 1, 1))
         # Fading pulls scores to zero, so it favours recent steps only once scores are positive.
         nn.init.xavier_normal_(self.key.weight)
         nn.init.normal_(self.key.bias, std=1.0)
-        self.norm, self.dropout = nn.LayerNorm(dim), nn.Dropout(dropout)
+        self.norm, self.dropout = nn.LayerNorm(dim), Dropout(dropout)
         self.feed_forward = None
         if feed_forward:
             self.feed_forward = nn.Sequential(
-                nn.Linear(dim, feed_forward), nn.ReLU(inplace=True), nn.Linear(feed_forward, dim)
+                Linear(dim, feed_forward), nn.ReLU(inplace=True), Linear(feed_forward, dim)
             )
             self.last_norm = nn.LayerNorm(dim)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """The queries are those of the last steps. Equations as in Tsutsumi et al."""
-        steps = torch.arange(keys.shape[2], device=keys.device)
-        behind = steps[-queries.shape[2] :, None] - steps
-        mask = torch.where(behind >= int(self.strict), 0.0, -1e30)
-        scores = (queries * keys.shape[3] ** -0.5) @ keys.mT
-        with torch.no_grad():  # (13), summed from the end so that small shares stay accurate
-            later = (scores + mask).softmax(-1).flip(-1).cumsum_(-1).flip(-1)[..., 1:]
-            distance = pad(later, (0, 1)).mul_(behind.clamp(min=0)).sqrt_()
-        fading = (distance * -softplus(self.decay)).exp()
-        read = torch.addcmul(mask, scores, fading).softmax(-1) @ values  # (11, 12)
-        return read * (behind[:, :1] > 0) if self.strict else read
-
-    def forward(self, x: Tensor, y: Tensor, windows: Windows) -> Tensor:
-        reads: list[Tensor] = []
-        seen: list[Tensor] = []  # the keys and the values so far
-        for blocks in zip(
-            windows.deal(self.key(x), self.heads),
-            windows.deal(self.value(y), self.heads),
-            strict=True,
-        ):
-            count = len(blocks[0])
-            seen = (
-                [torch.cat([old[:count], new], 2) for old, new in zip(seen, blocks, strict=True)]
-                if seen
-                else [*blocks]
-            )
-            reads.append(self.attend(blocks[0], *seen))
-        x = self.norm(x + self.dropout(self.output(windows.pack(reads))))
-        return (
-            x
-            if self.feed_forward is None
-            else self.last_norm(x + self.dropout(self.feed_forward(x)))
-        )
+    def forward(self, x: Tensor, y: Tensor, windows: NDArray) -> Tensor:
+        rates = softplus(self.decay).flatten()
+        reads = monotonic_attention(self.key(x), self.value(y), rates, windows, self.strict)
+        x = self.norm(x + self.dropout(self.output(reads)))
+        if self.feed_forward is None:
+            return x
+        return self.last_norm(x + self.dropout(self.feed_forward(x)))
 
 
 class Akt(Model):
@@ -143,8 +84,8 @@ class Akt(Model):
         self.question_encoder = MonotonicLayer(dim, heads, 0, dropout, strict=False)
         self.retriever = MonotonicLayer(dim, heads, feed_forward, dropout, strict=True)
         self.head = nn.Sequential(
-            *(nn.Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), nn.Dropout(dropout)),
-            *(nn.Linear(2 * dim, dim), nn.ReLU(inplace=True), nn.Linear(dim, 1)),
+            *(Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), Dropout(dropout)),
+            *(Linear(2 * dim, dim), nn.ReLU(inplace=True), Linear(dim, 1)),
         )
 
     def initial_state(self) -> State:
@@ -172,7 +113,7 @@ class Akt(Model):
             earlier = state["window"][batch.tensor(np.arange(WINDOW) < held[:, None])]
             rows = rows.new_zeros(int(totals.sum()), rows.shape[1]).index_put((new,), rows)
             rows = rows.index_put((batch.tensor(ranges(starts, held)),), earlier)
-        windows = Windows(cut(totals, WINDOW)[2], batch)
+        windows = cut(totals, WINDOW)[2]
 
         questions, answers = rows.chunk(2, 1)
         context = self.question_encoder(questions, questions, windows)

@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from ktfast.ops import backends, checks
 
-FEWEST_ELEMENTS = 1 << 17
+FEWEST_ELEMENTS = 1 << 14
 
 
 def _is_large_and_plain(x: Tensor) -> bool:
@@ -27,42 +27,50 @@ def _is_large_and_plain(x: Tensor) -> bool:
     )
 
 
-def _product(left: Tensor, right: Tensor, over_rows: bool) -> Tensor:
-    """`left [..., ins] @ right [ins, outs]`, or `left.T @ right [..., outs]` summed over rows."""
+def _product(left: Tensor, right: Tensor, over_rows: bool, bias: Tensor | None = None) -> Tensor:
+    """`left [..., ins] @ right [ins, outs] + bias`, or `left.T @ right [..., outs]` over rows."""
     backend = backends.backend_for(left.device)
     launch, (*rows, ins), outs = backend.launch(), left.shape, right.shape[-1]
     pitch, left = backend.pitch(outs), left.contiguous()
     if over_rows:
-        right, right_shape, out = (
-            right.contiguous(),
-            (*rows, outs),
-            left.new_zeros(launch[0], ins, pitch),
-        )
-    else:
+        right, right_shape = right.contiguous(), (*rows, outs)
+        out = left.new_zeros(launch[0], ins, pitch)
+    else:  # padding copies, which also gives the alignment that the kernel needs
         right, right_shape = nn.functional.pad(right, (0, pitch - outs)).contiguous(), (ins, pitch)
+        bias = None if bias is None else nn.functional.pad(bias, (0, pitch - outs))
         out = backend.empty((*rows, outs))
-    addresses = [*map(backend.address, (left, right, out), (left.shape, right_shape, out.shape))]
+    shapes = left.shape, right_shape, (pitch,), out.shape
+    addresses = [*map(backend.address, (left, right, bias, out), shapes)]
     backend.kernels.tall_product(launch, left.numel() // ins, ins, outs, addresses, over_rows)
     return out.sum(0)[:, :outs] if over_rows else out
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _product(x, weight.T, over_rows=False)
+        return _product(x, weight.T, over_rows=False, bias=bias)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         x, weight = ctx.saved_tensors
-        return _product(grad, weight, over_rows=False), _product(grad, x, over_rows=True)
+        return (
+            _product(grad, weight, over_rows=False),
+            _product(grad, x, over_rows=True),
+            grad.reshape(-1, len(weight)).sum(0) if ctx.needs_input_grad[2] else None,
+        )
 
 
-def linear(x: Tensor, weight: Tensor) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if _is_large_and_plain(x) and max(weight.shape) <= checks.MAX_SIZE:
-        return _Linear.apply(x, weight)
-    return nn.functional.linear(x, weight)
+        return _Linear.apply(x, weight, bias)
+    return nn.functional.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 class Dropout(nn.Dropout):

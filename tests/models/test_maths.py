@@ -67,16 +67,6 @@ def test_the_staged_lstm_equals_one_run_for_each_student(answers):
         torch.testing.assert_close((state["hidden"][i], state["cell"][i]), (hidden[0], cell[0]))
 
 
-def test_akt_blocks_equal_plain_attention(answers, monkeypatch):
-    frame = answers.assign(
-        student=np.repeat(["a", "b", "c"], [60, 1350, 30]), order=np.arange(len(answers))
-    )
-    tracer = ktfast.fit(answers, "akt", epochs=1, dim=8, progress=False)
-    in_blocks = tracer.probabilities(frame)
-    monkeypatch.setattr("ktfast.models.akt.BLOCK", 200)
-    np.testing.assert_allclose(in_blocks, tracer.probabilities(frame), atol=1e-5)
-
-
 @pytest.mark.parametrize(("measures", "unit"), [(("time",), 10), ((), 1)])
 def test_gaps_are_in_seconds_or_else_in_answers(measures, unit):
     frame = pd.DataFrame(

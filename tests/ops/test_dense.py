@@ -5,18 +5,21 @@ from ktfast.ops import dense
 from ktfast.ops.verify import relative_error
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("threads", "biased"), [(1, False), (3, True)])
 @pytest.mark.parametrize(("ins", "outs"), [(200, 200), (131, 7), (256, 1), (64, 256)])
-def test_linear_matches_float64(ins, outs, threads, device, set_threads):
+def test_linear_matches_float64(ins, outs, threads, biased, device, set_threads):
     set_threads(threads)
-    x, weight, seed = (
+    x, weight, bias, seed = (
         torch.randn(3, 701, ins),
         torch.randn(ins, outs).T,
+        torch.randn(outs + 1)[1:],
         torch.randn(outs, 701, 3).permute(2, 1, 0),
     )
     results = []
     for dtype in torch.float32, torch.float64:
-        inputs = [each.to(device, dtype).requires_grad_() for each in (x, weight)]
+        inputs = [
+            each.to(device, dtype).requires_grad_() for each in (x, weight, bias)[: 2 + biased]
+        ]
         out = dense.linear(*inputs)
         assert ("_Linear" in out.grad_fn.name()) == (
             dtype is torch.float32 and device.type == "cpu"
