@@ -62,9 +62,8 @@ def paired_interval(
     random = np.random.default_rng(seed)
     gap, gaps = 0.0, np.zeros(resamples)
     for lengths, correct, *both in folds:
-        count = len(lengths)
-        drawn = random.multinomial(count, np.full(count, 1 / count), resamples).astype(float)
-        owner = np.arange(count).repeat(lengths)
+        drawn = _times_drawn(len(lengths), resamples, random)
+        owner = np.arange(len(lengths)).repeat(lengths)
         for sign, probability in zip((1, -1), both, strict=True):
             level = (
                 np.sort(probability).searchsorted(probability) * BOOTSTRAP_LEVELS // len(correct)
@@ -75,5 +74,21 @@ def paired_interval(
             )
             gaps += sign * area(*(drawn @ each for each in by_student)) / len(folds)
             gap += sign * float(area(*ranked_counts(correct, probability))) / len(folds)
-    low, high = np.nanpercentile(gaps, [2.5, 97.5])
-    return gap, float(low), float(high)
+    return _with_interval(gap, gaps)
+
+
+def mean_interval(
+    gaps: NDArray, resamples: int = 1000, seed: int = 0
+) -> tuple[float, float, float]:
+    """The mean of each student's difference between two models, and its 95% interval."""
+    drawn = _times_drawn(len(gaps), resamples, np.random.default_rng(seed))
+    return _with_interval(float(gaps.mean()), drawn @ gaps / len(gaps))
+
+
+def _times_drawn(students: int, resamples: int, random: np.random.Generator) -> NDArray:
+    return random.multinomial(students, np.full(students, 1 / students), resamples).astype(float)
+
+
+def _with_interval(estimate: float, resampled: NDArray) -> tuple[float, float, float]:
+    low, high = np.nanpercentile(resampled, [2.5, 97.5])
+    return estimate, float(low), float(high)

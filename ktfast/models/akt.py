@@ -28,7 +28,7 @@ class MonotonicLayer(nn.Module):
         super().__init__()
         self.strict = strict  # a step does not attend to itself
         self.key, self.value, self.output = (Linear(dim, dim) for _ in range(3))
-        self.decay = nn.Parameter(torch.linspace(-2, 0.5, heads).view(heads, 1, 1))
+        self.decay = nn.Parameter(torch.linspace(-3, 3, heads).view(heads, 1, 1))
         # Fading pulls scores to zero, so it favours recent steps only once scores are positive.
         nn.init.xavier_normal_(self.key.weight)
         nn.init.normal_(self.key.bias, std=1.0)
@@ -54,16 +54,16 @@ class Akt(Model):
 
     training_defaults: ClassVar[dict[str, Any]] = {
         "window": WINDOW,
-        "learning_rate": 0.003,
+        "learning_rate": 0.0005,
         "batch_size": 12,
-        "item_decay": 2e-4,
+        "item_decay": 0.03,  # the layers above can scale up whatever a weak penalty shrinks
     }
     search: ClassVar = {"dim": (64, 128, 256), "heads": (4, 8), "dropout": (0.05, 0.1, 0.2)}
 
     def __init__(
         self,
         sizes: Sizes,
-        dim: int = 64,
+        dim: int = 128,
         heads: int = 4,
         feed_forward: int = 256,
         dropout: float = 0.05,
@@ -79,9 +79,11 @@ class Akt(Model):
                 id_table(sizes.skills, dim, 0.3),
                 id_table(2, dim, 0.3),
             )
-            self.shared_variation = id_table(1, dim, 1.0)
+            self.shared_variation = id_table(1, dim, 2.0)
         self.knowledge_encoder = MonotonicLayer(dim, heads, feed_forward, dropout, strict=False)
         self.question_encoder = MonotonicLayer(dim, heads, 0, dropout, strict=False)
+        with torch.no_grad():  # so that the retriever starts by matching like with like
+            self.question_encoder.output.weight *= 0.1
         self.retriever = MonotonicLayer(dim, heads, feed_forward, dropout, strict=True)
         self.head = nn.Sequential(
             *(Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), Dropout(dropout)),

@@ -1,6 +1,6 @@
 """What goes in the tables' cells."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,22 @@ def scores(results: Results, run: Run) -> dict[str, str]:
     }
 
 
-def difference(results: Results, first: Run, second: Run) -> str:
-    """Over the folds that both have."""
-    pairs = [
+def interval(estimate: tuple[float, float, float], digits: int = 4) -> str:
+    gap, low, high = (f"{each:+.{digits}f}" for each in estimate)
+    return f"{gap} [{low}, {high}]"
+
+
+def mean_difference(results: Results, pairs: Iterable[tuple[Run, Run]]) -> str:
+    """In AUC, over the pairs that have both results."""
+    found = [
         (results.arrays(a), results.arrays(b))
-        for a, b in zip(first.folds(), second.folds(), strict=True)
+        for a, b in pairs
         if a != b and results.get(a) and results.get(b)
     ]
-    if not pairs:
-        return ""
-    gap, low, high = metrics.paired_interval(
-        [(a["lengths"], a["correct"], a["probability"], b["probability"]) for a, b in pairs]
-    )
-    return f"{gap:+.4f} [{low:+.4f}, {high:+.4f}]"
+    folds = [(a["lengths"], a["correct"], a["probability"], b["probability"]) for a, b in found]
+    return interval(metrics.paired_interval(folds)) if folds else ""
+
+
+def difference(results: Results, first: Run, second: Run) -> str:
+    """Over the folds that both have."""
+    return mean_difference(results, zip(first.folds(), second.folds(), strict=True))

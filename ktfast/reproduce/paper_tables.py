@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
+from ktfast import metrics
 from ktfast.reproduce import plan, published
-from ktfast.reproduce.cells import NOT_RUN, difference, mean, scores
+from ktfast.reproduce.cells import NOT_RUN, difference, interval, mean, mean_difference, scores
 from ktfast.reproduce.markdown import table
 from ktfast.reproduce.plan import Run
 from ktfast.reproduce.runner import CORRELATIONS, Results
@@ -20,17 +21,19 @@ def _settings(run: Run, names: Iterable[str]) -> str:
 def accuracy(results: Results) -> list[str]:
     parts, absent = [], []
     for data, protocol in plan.SETTINGS:
-        runs, rows = plan.every_model(data, protocol), []
+        runs, rows = [*plan.every_model(data, protocol), *plan.variants(data, protocol)], []
         if not any(map(results.folds, runs)):
             absent.append(f"{data} ({protocol})")
             continue
         for run in runs:
             items, found = dict(run.settings)["items"], results.folds(run)
             figure = published.AUC.get((data, protocol, run.model, items))
-            row = {"model": run.model, "inputs": "items, skills" if items else "skills"} | scores(
-                results, run
-            )
-            row["published AUC"] = f"{figure:.4f}" if figure else ""
+            varied = _settings(run, dict(run.settings).keys() - {"items", "preset"})
+            row = {
+                "model": f"{run.model} ({varied})" if varied else run.model,
+                "inputs": "items, skills" if items else "skills",
+            } | scores(results, run)
+            row["published AUC"] = f"{figure:.4f}" if figure and not varied else ""
             row["AUC minus deep-irt-hn's"] = difference(
                 results, run, plan.benchmark(data, protocol, "deep-irt-hn", items)
             )
@@ -40,6 +43,22 @@ def accuracy(results: Results) -> list[str]:
             rows.append(row)
         parts += [f"### {data}, {protocol} protocol", table(rows)]
     return parts + [f"Not run: {', '.join(absent)}."] * bool(absent)
+
+
+def averages(results: Results) -> list[str]:
+    """The paper's claims are about the mean over its data sets."""
+    names, rows = [data for data, protocol in plan.MAIN if protocol == "paper"], []
+    for model in plan.SKILL_MODELS:
+        pairs = [
+            (plan.benchmark(data, "paper", model), plan.benchmark(data, "paper", "deep-irt-hn"))
+            for data in names
+        ]
+        row = {"model": model, "AUC": NOT_RUN}
+        if all(results.get(run) for pair in pairs for run in pair):
+            row["AUC"] = f"{np.mean([results.folds(run)[0]['auc'] for run, _ in pairs]):.4f}"
+            row["AUC minus deep-irt-hn's"] = mean_difference(results, pairs)
+        rows.append(row)
+    return [f"Paper protocol, skills only, fold 1 of each of {', '.join(names)}.", table(rows)]
 
 
 def sweeps(results: Results) -> list[str]:
@@ -81,36 +100,34 @@ def norms(results: Results) -> list[str]:
     ]
 
 
-def recovery(results: Results) -> list[str]:
+def _recovery(results: Results, address: str) -> str:
     rows = []
     for items, epsilon in product(plan.SIMULATED_ITEMS, plan.EPSILONS):
-        runs, place = (
-            [plan.simulated(items, epsilon, model) for model in plan.SIMULATED_MODELS],
-            {"items": str(items), "epsilon": str(epsilon)},
-        )
+        runs = [plan.simulated(address, items, epsilon, model) for model in plan.SIMULATED_MODELS]
+        place = {"items": str(items), "epsilon": str(epsilon)}
         if not all(map(results.get, runs)):
             rows.append(place | {"correlation": NOT_RUN})
             continue
         for name in CORRELATIONS:
-            samples = [results.arrays(run)[name] for run in runs]
-            chances = stats.tukey_hsd(*samples).pvalue[0]
-            means = {
-                run.model: f"{sample.mean():.3f}" for run, sample in zip(runs, samples, strict=True)
-            }
-            rows.append(
-                place
-                | {"correlation": name}
-                | means
-                | {
-                    f"p, {run.model}": f"{p:.3f}"
-                    for run, p in zip(runs[1:], chances[1:], strict=True)
-                }
-            )
-    return [
-        "The mean over test students of the correlation between true and estimated ability. p is "
-        "from the Tukey-Kramer test against deep-irt.",
-        table(rows),
+            samples = {run.model: results.arrays(run)[name] for run in runs}
+            row = {model: f"{sample.mean():.3f}" for model, sample in samples.items()}
+            (_, earlier), *proposed = samples.items()
+            chances = stats.tukey_hsd(*samples.values()).pvalue[0, 1:]
+            for (model, sample), chance in zip(proposed, chances, strict=True):
+                row[f"{model}'s lead"] = interval(metrics.mean_interval(sample - earlier), 3)
+                row[f"p, {model}"] = f"{chance:.3f}"
+            rows.append(place | {"correlation": name} | row)
+    return table(rows)
+
+
+def recovery(results: Results) -> list[str]:
+    parts = [
+        "The mean over test students of the correlation between true and estimated ability. Leads "
+        "are over deep-irt, and p is from the Tukey-Kramer test, which does not pair students."
     ]
+    for address in plan.ADDRESSES:
+        parts += [f"### Memory addressed by {address}", _recovery(results, address)]
+    return parts
 
 
 def ablation(results: Results, logs: Sequence[str]) -> list[str]:

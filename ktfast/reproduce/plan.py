@@ -19,9 +19,9 @@ MAIN = (
 LARGE = (("junyi", "paper"), ("eedi", "paper"))
 SETTINGS = (*MAIN, *LARGE, *((data, "default") for data, _ in (*MAIN[2:], *LARGE)))
 MEMORY_MODELS = ("dkvmn", "deep-irt", "deep-irt-di", "deep-irt-hn")
-SKILL_MODELS = ("bkt", "pfa", "irt", "tirt", "dkt", "dkt-forget", "akt", *MEMORY_MODELS)
+DKT_MODELS = ("dkt", "dkt-forget", "dkt-rich")
+SKILL_MODELS = ("bkt", "pfa", "irt", "tirt", *DKT_MODELS, "akt", *MEMORY_MODELS)
 ITEM_MODELS = ("irt", "tirt", "akt", "deep-irt-di", "deep-irt-hn")
-# The benchmark folds have nothing for dkt-rich to encode, so it runs in the ablation alone.
 ABLATION: dict[str, tuple[str, dict[str, Any]]] = {
     "bkt": ("bkt", {}),
     "pfa": ("pfa", {}),
@@ -45,6 +45,7 @@ PLUS_PARTS = ("statistics", "practice", "repeats", "embeddings", "memory")
 PLUS_RIVALS = ("dkt", "pfa", "irt")
 SIMULATED_ITEMS, EPSILONS = (50, 100, 200, 300), (0.1, 0.3, 0.5, 1.0)
 SIMULATED_MODELS = ("deep-irt", "deep-irt-di", "deep-irt-hn")
+ADDRESSES = ("skill", "item")  # the paper does not say which addresses its simulation's memory
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,17 @@ def every_model(data: str, protocol: str) -> list[Run]:
     return [benchmark(data, protocol, model) for model in SKILL_MODELS] + with_items
 
 
+def variants(data: str, protocol: str) -> list[Run]:
+    """Beyond the paper's tables: TIRT with one ability, memory by item, and our own model."""
+    items = data in WITH_ITEMS
+    by_item = benchmark(data, protocol, "deep-irt-hn", True).but(address="item")
+    return [
+        benchmark(data, protocol, "tirt", items).but(by_skill=False, epsilon=0.01),
+        *[by_item] * (data == "assist2017"),
+        *[benchmark(data, protocol, PLUS, items)] * (protocol == "paper"),
+    ]
+
+
 def sweep(name: str) -> list[Run]:
     return [
         benchmark("assist2009", "paper", "deep-irt-di" if name == "depth" else "deep-irt-hn").but(
@@ -96,8 +108,8 @@ def sweep(name: str) -> list[Run]:
     ]
 
 
-def simulated(items: int, epsilon: float, model: str) -> Run:
-    return Run(f"tirt-{items}-{epsilon}", "default", model).but(address="item")
+def simulated(address: str, items: int, epsilon: float, model: str) -> Run:
+    return Run(f"tirt-{items}-{epsilon}", "default", model).but(address=address)
 
 
 def ablation(log: str, variant: str) -> Run:
@@ -115,7 +127,7 @@ def stages(described: Sequence[str], logs: Sequence[str]) -> dict[str, list[Run]
     A run may be in several stages; it is made once."""
 
     def grid(items: Sequence[int], epsilons: Sequence[float]) -> list[Run]:
-        return [simulated(*each) for each in product(items, epsilons, SIMULATED_MODELS)]
+        return [simulated(*each) for each in product(ADDRESSES, items, epsilons, SIMULATED_MODELS)]
 
     def all_folds(runs: Iterable[Run]) -> list[Run]:
         return [each for run in runs for each in run.folds()]
@@ -131,6 +143,12 @@ def stages(described: Sequence[str], logs: Sequence[str]) -> dict[str, list[Run]
         ),
         "junyi": [benchmark("junyi", "paper", model) for model in ("dkvmn", "dkt", "deep-irt-hn")],
         "rounds": sweep("rounds"),
+        "baseline-folds": all_folds(
+            benchmark(data, "paper", model)
+            for data in ("assist2009", "statics2011")
+            for model in ("akt", "dkt")
+        ),
+        "variants": [run for setting in MAIN for run in variants(*setting)],
         "plus": [
             run
             for data in PLUS_DATA

@@ -28,6 +28,7 @@ def write(results: Results, described: Sequence[str], logs: Sequence[str], folde
             ),
         ],
         "Accuracy, parameters and time (Tables III, V and VI)": paper_tables.accuracy(results),
+        "Mean over the benchmarks": paper_tables.averages(results),
         "Sweeps (Table II, Fig. 4)": paper_tables.sweeps(results),
         "Erase and add norms (Table IV)": paper_tables.norms(results),
         "Ability recovery (Table VII)": paper_tables.recovery(results),
