@@ -11,7 +11,7 @@ find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 # No link-time optimisation, which would mix code built for different instruction sets.
-pybind11_add_module(_cpu NO_EXTRAS csrc/cpu/module.cpp csrc/cpu/launch.cpp)
+pybind11_add_module(_cpu NO_EXTRAS csrc/cpu/module.cpp csrc/cpu/launch.cpp csrc/cpu/practice.cpp)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 if(NOT APPLE) # where a second OpenMP beside PyTorch's aborts the process
   find_package(OpenMP)

@@ -1,9 +1,11 @@
 #include "../bindings.h"
 #include "launch.h"
+#include "practice.h"
 
 PYBIND11_MODULE(_cpu, module) {
   using namespace ktfast;
   bind_kernels(module);
+  bind_practice(module);
   module.def("instruction_sets", instruction_sets);
   module.def(
       "tall_product",

@@ -1,21 +1,24 @@
-"""What deep-irt-plus knows about each answer without learning: its features, on the host."""
+"""What deep-irt-plus knows about each answer without learning, from csrc/cpu/practice.cpp."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ktfast.models.base import Sizes, State
-from ktfast.models.batch import Batch
-from ktfast.models.practice import UNTIMED_GAP, Practice, Tally, previous
-from ktfast.models.rasch import expit
+from ktfast.models.practice import Answers, Tally
+from ktfast.ops.backends import cpu_kernels
 
-HALF_TRUST = 30  # an item with this many training answers counts half
-WIDTHS = {"statistics": 4, "practice": 12, "repeats": 5}
+COLUMNS = {"statistics": range(4), "practice": range(4, 16), "repeats": range(16, 21)}
+TRUST = 2  # the column that rises from 0 to 1 with the item's count of training answers
+_STATE = ("tally", "clock", "surprise", "last")
 
 
 class Context:
-    def __init__(self, sizes: Sizes, rich: bool) -> None:
-        self.tally, self.has_items = Tally(sizes, extra=2), sizes.items > 1
+    def __init__(self, sizes: Sizes, groups: Sequence[str], rich: bool) -> None:
+        self.tally = Tally(sizes, extra=2)
+        self.columns = np.concatenate([COLUMNS[name] for name in groups])
         self.measures = [name for name in sizes.measures if rich and name != "time"]
         self.after_width = 4 + 2 * len(self.measures)
 
@@ -28,73 +31,24 @@ class Context:
         }
 
     def __call__(
-        self, practice: Practice, state: State, of_skills: NDArray, of_items: NDArray
-    ) -> tuple[dict[str, NDArray], NDArray, State]:
-        """Features from before each answer, by group; those of the answer itself; and the state.
+        self,
+        answers: Answers,
+        items: NDArray,
+        folds: NDArray,
+        tables: tuple[NDArray, NDArray],
+        measures: Sequence[NDArray],
+        state: State,
+    ) -> tuple[NDArray, NDArray, State]:
+        """Features from before each answer, those of the answer itself, and the state.
 
-        `of_skills [E, 2]` and `of_items [L, 2]` are easiness and count, as `rasch.fit` gives them.
+        `tables` are as `rasch.fit` gives them, and `folds [L]` says which serves each answer.
         """
-        batch = practice.batch
-        correct, ends = batch.correct, np.cumsum(batch.lengths)
-        skill_easiness, skill = practice.mean(np.column_stack([of_skills[:, 0], practice.skill])).T
-        easiness, trust = (
-            skill_easiness + of_items[:, 0],
-            of_items[:, 1] / (of_items[:, 1] + HALF_TRUST),
+        before, own, *after = cpu_kernels.describe_practice(
+            answers, items, folds, *tables, tuple(state[name].numpy() for name in _STATE)
         )
-        expected = expit(easiness)
-        surprise = np.column_stack([correct - expected, expected * (1 - expected)])
-        overall = np.cumsum(surprise, 0) - surprise
-        overall += (state["surprise"].numpy() - overall[ends - batch.lengths])[batch.owner]
-
-        past, after = self.tally(practice, state, surprise)
-        counts, gap = past.outcomes, past.since_skill
-        never = np.isnan(gap)
-        gap = np.fmax(gap, 0)
-        on_skill = [
-            np.log1p(counts) / 2,
-            1 / (1 + counts),
-            (counts[:, 1] - counts[:, 0]) / (counts.sum(1) + 2),
-            never,
-            np.log1p(gap) / 6,
-            ~never / (1 + gap / (UNTIMED_GAP if self.tally.timed else 1)),
-            past.extra[:, 0] / (past.extra[:, 1] + 1),  # a one-step Rasch ability on the skill
-        ]
-        repeats, last = _repeats(
-            batch, batch.item if self.has_items else skill, state["last"].numpy()
-        )
-        before = {
-            "statistics": np.column_stack(
-                [easiness, of_items[:, 0], trust, np.log1p(of_items[:, 1]) / 5]
-            ),
-            "practice": np.column_stack(
-                [
-                    practice.mean(np.column_stack(on_skill)),
-                    overall[:, 0] / (overall[:, 1] + 1.5),
-                    np.log1p(np.fmax(past.since_answer, 0)) / 6,
-                    (1 + batch.positions[batch.owner] + batch.step) ** -0.5,
-                ]
-            ),
-            "repeats": repeats,
-        }
-        sign = 2 * correct - 1
-        measures = [np.log1p(np.fmax(batch.measure(name), 0)) / 2 for name in self.measures]
-        own = [sign, 2 * surprise[:, 0], sign * repeats[:, 0], sign * trust]
-        own += [each * side for each in measures for side in (correct, 1 - correct)]
-        after |= {
-            "surprise": torch.from_numpy((overall + surprise)[ends - 1]),
-            "last": torch.from_numpy(last),
-        }
-        return before, np.column_stack(own), after
-
-
-def _repeats(batch: Batch, question: NDArray, carried: NDArray) -> tuple[NDArray, NDArray]:
-    """Whether, and how often, the question has just been tried. Unseen ones are never alike."""
-    own = np.column_stack([question, batch.correct, np.zeros(len(batch))])
-    earlier, last = previous(batch, own, carried)
-    same, index = (earlier[:, 0] == question) & (question > 0), np.arange(len(batch))
-    start = np.maximum.accumulate(index * (~same | (batch.step == 0)))
-    run = index - start + same[start] * (earlier[start, 2] + 1)
-    last[:, 2] = run[np.cumsum(batch.lengths) - 1]
-    return np.column_stack(
-        [same, same * earlier[:, 1], np.log1p(run), run == 1, earlier[:, 1]]
-    ), last
+        if measures:
+            sizes = np.log1p(np.fmax(measures, 0)).T[:, :, None] / 2
+            sides = answers.correct[:, None, None] == [1, 0]
+            own = np.hstack([own, (sizes * sides).reshape(len(own), -1)], dtype=np.float32)
+        after_state = dict(zip(_STATE, map(torch.from_numpy, after), strict=True))
+        return before.take(self.columns, 1), own, after_state

@@ -17,9 +17,8 @@ from ktfast import ops
 from ktfast.data.vocabulary import Encoded
 from ktfast.models import rasch
 from ktfast.models.base import Model, Sizes, State, id_table
-from ktfast.models.batch import Batch
-from ktfast.models.context import WIDTHS, Context
-from ktfast.models.practice import Practice
+from ktfast.models.batch import Batch, to_device
+from ktfast.models.context import TRUST, Context
 from ktfast.ops import checks
 
 FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
@@ -54,9 +53,13 @@ class DeepIrtPlus(Model):
     ) -> None:
         super().__init__()
         checks.count("deep-irt-plus", "dim", dim, 1, checks.MAX_SIZE)
-        self.context, self.statistics, self.remembers = Context(sizes, rich), statistics, memory
-        self.groups = ["statistics", *["practice"] * practice, *["repeats"] * repeats]
-        width = sum(WIDTHS[name] for name in self.groups)
+        groups = ["statistics", *["practice"] * practice, *["repeats"] * repeats]
+        self.context, self.statistics, self.remembers = (
+            Context(sizes, groups, rich),
+            statistics,
+            memory,
+        )
+        width = len(self.context.columns)
         self.register_buffer("of_skills", torch.zeros(sizes.skills, 2))
         self.register_buffer("of_items", torch.zeros(sizes.items, 2))
         self.register_buffer("places", torch.zeros(sizes.items, dtype=torch.int64))
@@ -93,17 +96,24 @@ class DeepIrtPlus(Model):
             )  # from long memories to short ones
             self.shortcut.weight.copy_(torch.eye(1, width))  # so training starts from the easiness
 
+    def _in_use(self, of_skills: NDArray, of_items: NDArray) -> tuple[NDArray, NDArray]:
+        kept = np.array([self.statistics, 1], np.float32)
+        return of_skills * kept, of_items * kept
+
     def _copy_to_host(self, *_: object) -> None:
-        self.tables = self.of_skills.cpu().numpy()[None], self.of_items.cpu().numpy()[None]
+        self.tables = self._in_use(
+            self.of_skills.cpu().numpy()[None], self.of_items.cpu().numpy()[None]
+        )
         self.host_places = self.places.cpu().numpy()
 
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
-        self.folded = rasch.fit(data, len(self.of_skills), len(self.of_items))
-        for table, saved in zip(self.folded, (self.of_skills, self.of_items), strict=True):
+        folded = rasch.fit(data, len(self.of_skills), len(self.of_items))
+        for table, saved in zip(folded, (self.of_skills, self.of_items), strict=True):
             old = saved.cpu().numpy()
             kept = table[-1, :, 1] < old[:, 1] / 2  # the saved model knew these ids much better
             table[:, kept] = old[kept]
             saved.copy_(torch.from_numpy(table[-1]))
+        self.folded = self._in_use(*folded)
         if self.item_own is not None:
             counts, used = self.of_items[:, 1] * (self.places == 0), int(self.places.max()) + 1
             room = min(int((counts >= FEWEST_ANSWERS).sum()), len(self.item_own) - used)
@@ -114,49 +124,54 @@ class DeepIrtPlus(Model):
     def initial_state(self) -> State:
         return {"memory": self.initial[None]} | self.context.initial_state()
 
-    def _statistics(self, practice: Practice) -> tuple[NDArray, NDArray]:
-        """In training, those that leave out the answer's own student."""
-        batch = practice.batch
-        fold = rasch.fold_of(batch.data, batch.rows) if self.training else np.zeros_like(batch.rows)
-        of_skills, of_items = self.folded if self.training else self.tables
-        found = of_skills[fold[practice.row], practice.skill], of_items[fold, batch.item]
-        return found if self.statistics else (found[0] * [0, 1], found[1] * [0, 1])
+    def skill_tables(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """For each set of skills: the key, and the values of a wrong and a right answer."""
+        values = batch.skill_mean(self.skill_value).unflatten(1, (2, -1))
+        return batch.skill_mean(self.skill_key), values
+
+    def ask(self, key: Tensor, items: NDArray, context: Tensor) -> tuple[Tensor, Tensor]:
+        """The key with the item's embedding, as far as the item has data; and the question."""
+        places = self.host_places[items]
+        if self.item_own is not None and (self.training or places.any()):
+            rows = to_device(places, key.device)
+            trust = context[:, TRUST, None] * to_device(places[:, None] > 0, key.device)
+            key = torch.addcmul(key, trust, embedding(rows, self.item_own))
+        return key, key + self.from_context(context)
+
+    def write(self, question: Tensor, value: Tensor, own: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The memory's weights, erase and add."""
+        erase, add = self.gates(silu(question + value + self.from_answer(own))).chunk(2, 1)
+        erase = erase.sigmoid()
+        add = erase * add
+        return erase.new_full((erase.shape[0], 1), float(self.remembers)), erase, add + add
+
+    def head(self, reads: Tensor, key: Tensor, question: Tensor, context: Tensor) -> Tensor:
+        """`[L, 1]`"""
+        focused = torch.addcmul(reads, reads, self.focus(key))
+        hidden, gate = self.joint(torch.cat([focused, question], 1)).chunk(2, 1)
+        hidden = silu(hidden) * gate
+        return self.output(hidden + silu(self.deeper(hidden))) + self.shortcut(context)
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        practice = Practice(batch, self.context.tally.cells)
-        groups, own, after = self.context(practice, state, *self._statistics(practice))
-        context = batch.tensor(np.hstack([groups[name] for name in self.groups]))
-        key = batch.by_skills(batch.skill_mean(self.skill_key))
-        if self.item_own is not None:  # counts only as far as the item has data
-            places = self.host_places[batch.item]
-            trust = batch.tensor(groups["statistics"][:, 2:3] * (places > 0)[:, None])
-            key = torch.addcmul(key, trust, embedding(batch.tensor(places), self.item_own))
-        question = key + self.from_context(context)
-
-        value = batch.by_skills_and_outcome(
-            batch.skill_mean(self.skill_value).unflatten(1, (2, -1))
-        )
-        erase, add = self.gates(silu(question + value + self.from_answer(batch.tensor(own)))).chunk(
-            2, 1
-        )
-        erase = erase.sigmoid()
-        weights = erase.new_full((len(batch), 1), float(self.remembers))
+        folds, tables = np.zeros_like(batch.rows), self.tables
+        if self.training:  # the statistics leave out the answer's own student
+            folds, tables = rasch.fold_of(batch.data, batch.rows), self.folded
+        answers = self.context.tally.answers(batch)
+        measures = [*map(batch.measure, self.context.measures)]
+        before, own, after = self.context(answers, batch.item, folds, tables, measures, state)
+        context, (keys, values) = batch.tensor(before), self.skill_tables(batch)
+        key, question = self.ask(batch.by_skills(keys), batch.item, context)
         reads, after["memory"] = ops.memory_scan_packed(
-            weights, erase, 2 * erase * add, state["memory"], torch.from_numpy(batch.lengths)
+            *self.write(question, batch.by_skills_and_outcome(values), batch.tensor(own)),
+            state["memory"],
+            torch.from_numpy(batch.lengths),
         )
-
-        hidden, gate = self.joint(
-            torch.cat([torch.addcmul(reads, reads, self.focus(key)), question], 1)
-        ).chunk(2, 1)
-        hidden = silu(hidden) * gate
-        return (self.output(hidden + silu(self.deeper(hidden))) + self.shortcut(context))[
-            :, 0
-        ], after
+        return self.head(reads, key, question, context)[:, 0], after
 
     def difficulty(self, questions: Batch) -> Tensor:
-        practice = Practice(questions, self.context.tally.cells)
-        of_skills, of_items = self._statistics(practice)
-        return questions.tensor(-practice.mean(of_skills)[:, 0] - of_items[:, 0])
+        of_skills = questions.by_skills(questions.skill_mean(self.of_skills))
+        of_items = questions.by_item(self.of_items[questions.items])
+        return -(of_skills + of_items)[:, 0] * self.statistics
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
         return {"memory": state["memory"][:, 0]}

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ktfast.models.base import Sizes, State
 from ktfast.models.batch import Batch
+from ktfast.ops.backends import cpu_kernels
 
 MOST_CELLS = 8192  # with more skills than this, some share a cell of a student's state
-UNTIMED_GAP = 60.0  # seconds after the previous answer, for one that lacks its time
 
 
 def cell_count(sizes: Sizes) -> int:
@@ -30,7 +30,7 @@ class Practice:
         # Two skills of one answer that share a cell count once, or the second would see its label.
         order = np.unique(cell * len(batch) + row, return_index=True)[1] if len(row) > 1 else row
         row = row[order]
-        self.batch = batch
+        self.batch, self.column = batch, column[order]
         self.row, self.skill, self.cell = row, skill[order], cell[order]  # cell: in [B * cells]
         counts = np.bincount(row)
         self.share, self.by_row, self.row_starts = (
@@ -44,11 +44,6 @@ class Practice:
         index = np.arange(len(row))
         self.start = np.maximum.accumulate(index * self.first)
         self.rank = index - self.start
-
-    def sum_before(self, values: NDArray) -> NDArray:
-        """For each pair, the sum of `values [E, ...]` over the earlier pairs of its run."""
-        before = np.cumsum(values, 0) - values
-        return before - before[self.start]
 
     def mean(self, values: NDArray) -> NDArray:
         """`[E, D]` to `[L, D]`, over each answer's skills."""
@@ -75,19 +70,20 @@ class Practice:
         return torch.from_numpy(copy)
 
 
-def previous(batch: Batch, values: NDArray, carried: NDArray) -> tuple[NDArray, NDArray]:
-    """Each answer's predecessor's value, starting from `carried [B, ...]`; and the last values."""
-    ends = np.cumsum(batch.lengths)
-    shifted = np.concatenate([values[:1], values[:-1]])
-    shifted[ends - batch.lengths] = carried
-    return shifted, values[ends - 1]
+class Answers(NamedTuple):
+    """Stretches of histories, as the scans in csrc/cpu/practice.cpp take them."""
+
+    lengths: NDArray  # [B]
+    positions: NDArray  # [B]
+    correct: NDArray  # [L]
+    skills: NDArray  # [L, most skills], padded with -1
+    times: NDArray | None  # [L], NaN where unknown; None counts time in answers
 
 
 class Past(NamedTuple):
     """What preceded each answer. A gap is NaN when there was nothing before."""
 
     outcomes: NDArray  # [E, 2]: earlier wrong and right answers on the skill
-    extra: NDArray  # [E, ...]: the sums of any further values over those answers
     since_skill: NDArray  # [E]
     since_answer: NDArray  # [L]
 
@@ -102,31 +98,18 @@ class Tally:
         tally = np.tile([0] * self.sums + [np.nan], (1, self.cells, 1))  # then when last practised
         return {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(np.array([np.nan]))}
 
-    def _clock(self, batch: Batch, last: NDArray) -> NDArray:
-        if not self.timed:
-            return (batch.positions[batch.owner] + batch.step).astype(float)
-        times = batch.measure("time")
-        if not np.isnan(times).any():
-            return times
-        index = np.arange(len(times))
-        anchor = np.maximum.accumulate(index * (~np.isnan(times) | (batch.step == 0)))
-        times = np.where(np.isnan(times), np.nan_to_num(last)[batch.owner] + UNTIMED_GAP, times)
-        return times[anchor] + (index - anchor) * UNTIMED_GAP
+    def answers(self, batch: Batch) -> Answers:
+        skills = batch.data.skill_sets[batch.data.skill_set[batch.rows]]
+        times = batch.measure("time") if self.timed else None
+        return Answers(batch.lengths, batch.positions, batch.correct, skills, times)
 
-    def __call__(self, practice: Practice, state: State, *extra: NDArray) -> tuple[Past, State]:
-        batch = practice.batch
-        now = self._clock(batch, state["clock"].numpy())
-        earlier, clock = previous(batch, now, state["clock"].numpy())
-        known = practice.recalled(state["tally"])
-        values = np.column_stack([1 - batch.correct, batch.correct, *extra])[practice.row]
-        sums, times = known[:, :-1] + practice.sum_before(values), now[practice.row]
-        practised = np.where(practice.first, known[:, -1], np.concatenate([times[:1], times[:-1]]))
-        tally = practice.stored(state["tally"], np.column_stack([sums + values, times]))
-        gaps = np.maximum(times - practised, 0), np.maximum(now - earlier, 0)
-        return Past(sums[:, :2], sums[:, 2:], *gaps), {
-            "tally": tally,
-            "clock": torch.from_numpy(clock),
-        }
+    def __call__(self, practice: Practice, state: State) -> tuple[Past, State]:
+        on_skill, since_answer, tally, clock = cpu_kernels.count_practice(
+            self.answers(practice.batch), state["tally"].numpy(), state["clock"].numpy()
+        )
+        found = on_skill[practice.row, practice.column]
+        after = {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(clock)}
+        return Past(found[:, :2], found[:, 2], since_answer), after
 
 
 def log_bins(values: NDArray, count: int) -> NDArray:

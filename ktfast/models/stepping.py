@@ -1,21 +1,25 @@
 """Runs a model on a single answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ktfast import ops
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model, State
-from ktfast.models.batch import Batch
+from ktfast.models.batch import Batch, to_device
 from ktfast.models.memory import MemoryModel
+from ktfast.models.plus import DeepIrtPlus
+from ktfast.models.practice import Answers
 from ktfast.nn import HyperMemory
 
 _ZERO, _ONE, _OFFSETS = np.zeros(1, np.int64), np.ones(1, np.int64), np.arange(2)
+_ONE_ROW = torch.from_numpy(_ONE)
 
 
 class Answer(NamedTuple):
@@ -90,5 +94,51 @@ class MemoryStepper(Stepper):
         }
 
 
+class PlusStepper(Stepper):
+    """The parts of `DeepIrtPlus.forward`: a prediction needs no write, and an update no head."""
+
+    model: DeepIrtPlus
+
+    def __init__(self, model: DeepIrtPlus) -> None:
+        super().__init__(model)
+        self.tables = lru_cache(maxsize=1 << 14)(self._tables)
+
+    def _tables(self, skills: tuple[int, ...]) -> tuple[NDArray, Tensor, tuple[Tensor, ...]]:
+        key, values = self.model.skill_tables(self.batch(Answer(0, skills, 0, {}), 0))
+        return np.array([skills]), key, values.unbind(1)
+
+    def _ask(
+        self, state: State, position: int, answer: Answer, measures: Sequence[str]
+    ) -> tuple[tuple[Tensor, Tensor, Tensor], NDArray, State]:
+        """The key, question and context; the answer's own features; and the host's state."""
+        model, (skills, key, _) = self.model, self.tables(answer.skills)
+        item, correct = np.array([answer.item]), _ONE if answer.correct else _ZERO
+        time, *rich = (
+            np.array([answer.measures.get(name, np.nan)]) for name in ("time", *measures)
+        )
+        answers = Answers(
+            _ONE, np.array([position]), correct, skills, time if model.context.tally.timed else None
+        )
+        before, own, after = model.context(answers, item, _ZERO, model.tables, rich, state)
+        context = to_device(before, self.device)
+        return (*model.ask(key, item, context), context), own, after
+
+    def logit(self, state: State, position: int, answer: Answer) -> float:
+        asked, *_ = self._ask(state, position, answer, ())
+        memory = state["memory"][0]
+        return self.model.head(memory if self.model.remembers else 0 * memory, *asked).item()
+
+    def after(self, state: State, position: int, answer: Answer) -> State:
+        (_, question, _), own, after = self._ask(
+            state, position, answer, self.model.context.measures
+        )
+        value = self.tables(answer.skills)[2][answer.correct]
+        rows = self.model.write(question, value, to_device(own, self.device))
+        after["memory"] = ops.memory_scan_packed(*rows, state["memory"], _ONE_ROW)[1]
+        return after
+
+
 def stepper_for(model: Model) -> Stepper:
+    if isinstance(model, DeepIrtPlus):
+        return PlusStepper(model)
     return MemoryStepper(model) if isinstance(model, MemoryModel) else Stepper(model)

@@ -22,7 +22,7 @@ if not importlib.util.find_spec("ktfast._cpu"):
         raise ImportError(
             "ktfast's kernels are not built; run `pip install .` in its source folder"
         )
-_cpu = importlib.import_module("ktfast._cpu")
+cpu_kernels = importlib.import_module("ktfast._cpu")
 _chosen: "dict[torch.device, Backend]" = {}
 
 
@@ -31,7 +31,7 @@ class Backend:
 
     def __init__(self, kernels: ModuleType, device: torch.device, name: str, isa: int = 0) -> None:
         self.kernels, self.device, self.name, self.isa = kernels, device, name, isa
-        self.is_cpu = kernels is _cpu
+        self.is_cpu = kernels is cpu_kernels
         self._lanes: int = kernels.lanes((1, isa, 0, 0))
 
     def pitch(self, dim: int) -> int:
@@ -73,13 +73,15 @@ class Backend:
 
 def instruction_sets() -> list[str]:
     """Those that were built and that this processor runs, slowest first."""
-    return _cpu.instruction_sets()
+    return cpu_kernels.instruction_sets()
 
 
 def cpu_backend(isa: str) -> Backend:
     if isa not in instruction_sets():
         raise ValueError(f"KTFAST_ISA must be one of {instruction_sets()} here; got {isa!r}")
-    return Backend(_cpu, torch.device("cpu"), f"fused C++ ({isa})", instruction_sets().index(isa))
+    return Backend(
+        cpu_kernels, torch.device("cpu"), f"fused C++ ({isa})", instruction_sets().index(isa)
+    )
 
 
 def cuda_kernels() -> ModuleType | None:
