@@ -140,6 +140,13 @@ def test_the_paired_interval_separates_only_real_differences():
     assert low < 0 < high
 
 
+def test_the_interval_of_a_mean_is_about_two_standard_errors():
+    gaps = np.random.default_rng(0).normal(0.3, 2, 400)
+    reach = 1.96 * gaps.std() / 20
+    expected = gaps.mean() + np.array([0, -reach, reach])
+    assert metrics.mean_interval(gaps) == pytest.approx(expected, abs=reach / 8)
+
+
 def test_presets_follow_the_paper():
     def chosen(preset, has_items, **more):
         options = resolve("deep-irt-hn", "paper", has_items, {"preset": preset} | more).options

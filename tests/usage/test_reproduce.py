@@ -12,7 +12,7 @@ from ktfast.reproduce import runner
 def reproduce(cli, tmp_path, answers, monkeypatch):
     monkeypatch.setattr(runner, "SIMULATED_STUDENTS", 60)
     fold = answers["student"].str[7:].astype(int) % 5 + 1
-    for data in "eedi", "assist2017", "assist2009":
+    for data in "eedi", "assist2017", "assist2009", "assist2015", "statics2011":
         (tmp_path / data).mkdir()
         for k in range(1, 6):
             answers[fold == k].to_csv(tmp_path / data / f"fold{k}.csv", index=False)
@@ -64,6 +64,25 @@ def test_every_table_fills_and_the_rest_says_not_run(reproduce, tmp_path):
     )
     eedi = json.loads(next(tmp_path.glob("out/runs/eedi*hn*fold1.json")).read_text())
     assert (eedi["config"]["options"]["delta1"], eedi["config"]["window"]) == (1.0, 200)
+
+
+def test_the_mean_over_benchmarks_needs_all_four(reproduce, tmp_path):
+    wanted = r"\d_paper_(pfa|deep-irt-hn)_items=False_(preset=\w+_)?fold1|2009_paper_bkt.*fold1"
+    _, page = reproduce(wanted)
+    aucs = [
+        np.mean([json.loads(path.read_text())["auc"] for path in tmp_path.glob(f"out/runs/{name}")])
+        for name in ("*pfa*.json", "*hn*.json")
+    ]
+    assert f"| {aucs[0]:.4f} " in (line := row(page, "## Mean over", "|pfa|"))
+    assert f"| {aucs[0] - aucs[1]:+.4f} [" in line
+    assert "not run" in row(page, "## Mean over", "|bkt|")
+
+
+def test_a_variant_has_its_own_row_and_no_published_figure(reproduce):
+    _, page = reproduce("assist2009_paper_tirt.*items=True.*fold1")
+    variant = row(page, "### assist2009, paper", "|tirt(by_skill=False,epsilon=0.01)|items")
+    assert "not run" not in variant and "0.8038" not in variant
+    assert "0.8038" in row(page, "### assist2009, paper", "|tirt|items")
 
 
 def test_only_missing_or_outdated_runs_are_made(reproduce):
