@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ktfast.arrays import ranks_in_runs
 from ktfast.data import values
 from ktfast.data.log import MEASURES, SKILL_JOINER, Log, compact
 from ktfast.data.rows import Rows
@@ -32,9 +33,8 @@ def assemble(rows: Rows, protocol: str, first: int | None) -> Log:
     if protocol != "paper" and "skill" in columns:
         _merge(rows)
     if first is not None:
-        rows.drop(
-            _position(columns["student"].codes) >= first, f"come after a student's first {first}"
-        )
+        places = ranks_in_runs(_starts(columns["student"].codes))
+        rows.drop(places >= first, f"come after a student's first {first}")
     for role in "item", "skill":
         if role in columns:
             columns[role] = compact(columns[role])
@@ -79,12 +79,6 @@ def _starts(*keys: NDArray) -> NDArray[np.bool_]:
     for each in keys:
         starts[1:] |= each[1:] != each[:-1]
     return starts
-
-
-def _position(keys: NDArray) -> NDArray:
-    """Each row's place in its run."""
-    index = np.arange(len(keys))
-    return index - np.maximum.accumulate(np.where(_starts(keys), index, 0))
 
 
 def _sort_roles(rows: Rows) -> list[str]:

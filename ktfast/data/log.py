@@ -8,23 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ktfast.arrays import ranges
+
 SKILL_JOINER = "~~"
 MEASURES = ("time", "response_time", "attempts", "hints", "first_action")
-
-
-def ranges(starts: NDArray, lengths: NDArray) -> NDArray:
-    """`arange(start, start + length)` for each pair, joined."""
-    rows = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    rows += np.arange(len(rows))
-    return rows
-
-
-def cut(lengths: NDArray, size: int) -> tuple[NDArray, NDArray, NDArray]:
-    """Pieces of at most `size`: which of `lengths` each is part of, its offset and its length."""
-    counts = -(-lengths // size)
-    owner = np.repeat(np.arange(len(lengths)), counts)
-    offset = ranges(np.zeros_like(counts), counts) * size
-    return owner, offset, np.minimum(lengths[owner] - offset, size)
 
 
 def compact(ids: pd.Categorical) -> pd.Categorical:

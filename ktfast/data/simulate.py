@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from ktfast.arrays import expit
 from ktfast.data.log import SKILL_JOINER
 from ktfast.errors import KtfastError
 
@@ -47,7 +48,7 @@ def simulate(
         practised = np.stack([main[item], second[item]], 1)
         ability[:, step] = current[everyone, practised].mean(1)
         current[everyone, practised] += np.sqrt(epsilon) * random.normal(size=(students, 2))
-    probability = 0.5 + 0.5 * np.tanh(discrimination[order] * (ability - difficulty[order]) / 2)
+    probability = expit(discrimination[order] * (ability - difficulty[order]))
 
     names = [
         SKILL_JOINER.join(sorted({f"skill{a + 1}", f"skill{b + 1}"}))

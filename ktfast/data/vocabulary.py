@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ktfast.data.log import SKILL_JOINER, Log, compact, cut
+from ktfast.arrays import cut
+from ktfast.data.log import SKILL_JOINER, Log, compact
 from ktfast.errors import KtfastError
 
 

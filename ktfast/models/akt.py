@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import embedding, softplus
 
-from ktfast.data.log import cut, ranges
+from ktfast.arrays import cut, ranges
 from ktfast.errors import KtfastError
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from ktfast.data.log import ranges
+from ktfast.arrays import ranges
 from ktfast.data.vocabulary import Encoded
 
 

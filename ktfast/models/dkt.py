@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ktfast.data.log import ranges
+from ktfast.arrays import ranges
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, Tally, log_bins

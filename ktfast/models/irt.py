@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ktfast.arrays import expit
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, cell_count
@@ -55,7 +56,7 @@ class FilteredIrt(Model):
                 belief[at] = after[at - 1]
             (mean, variance), (discrimination, difficulty) = belief[at].T, parameters[at].T
             slope = _slope(discrimination, variance)
-            p = 0.5 + 0.5 * np.tanh(slope * (mean - difficulty) / 2)
+            p = expit(slope * (mean - difficulty))
             gain = variance * slope
             after[at, 0] = mean + gain * (correct[at] - p)
             after[at, 1] = variance - gain**2 * p * (1 - p) + self.epsilon

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ktfast.arrays import ranks_in_runs
 from ktfast.models.base import Sizes, State
 from ktfast.models.batch import Batch
 from ktfast.ops.backends import cpu_kernels
@@ -41,9 +42,8 @@ class Practice:
         edges = np.ones(len(row) + 1, bool)
         edges[1:-1] = self.cell[1:] != self.cell[:-1]
         self.first, self.last = edges[:-1], edges[1:]
-        index = np.arange(len(row))
-        self.start = np.maximum.accumulate(index * self.first)
-        self.rank = index - self.start
+        self.rank = ranks_in_runs(self.first)
+        self.start = np.arange(len(row)) - self.rank
 
     def mean(self, values: NDArray) -> NDArray:
         """`[E, D]` to `[L, D]`, over each answer's skills."""

@@ -3,14 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ktfast.arrays import expit
 from ktfast.data.vocabulary import Encoded
 
 FOLDS, SWEEPS = 10, 6
 PRECISION = 1.5  # of the normal prior on every student, skill and item
-
-
-def expit(logits: NDArray) -> NDArray:
-    return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
 def fold_of(data: Encoded, rows: NDArray) -> NDArray:

@@ -112,9 +112,15 @@ def simulated(address: str, items: int, epsilon: float, model: str) -> Run:
     return Run(f"tirt-{items}-{epsilon}", "default", model).but(address=address)
 
 
+def on_log(log: str, model: str) -> Run:
+    """On a few hundred students, DKT validates better with smaller steps and more patience."""
+    run = Run(log, "default", model)
+    return run.but(learning_rate=0.002, patience=6) if model in DKT_MODELS else run
+
+
 def ablation(log: str, variant: str) -> Run:
     model, settings = ABLATION[variant]
-    return Run(log, "default", model).but(**settings)
+    return on_log(log, model).but(**settings)
 
 
 def plus(data: str, **settings: Any) -> Run:
@@ -155,7 +161,7 @@ def stages(described: Sequence[str], logs: Sequence[str]) -> dict[str, list[Run]
             for run in plus(data).folds(FOLDS[: 1 if data == "junyi" else None])
         ],
         "plus-logs": all_folds(
-            Run(log, "default", model) for log in logs for model in (PLUS, *PLUS_RIVALS)
+            on_log(log, model) for log in logs for model in (PLUS, *PLUS_RIVALS)
         ),
         "plus-windows": [
             plus(data, window=PAPER_WINDOW).folds()[fold - 1]

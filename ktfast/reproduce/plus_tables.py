@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ktfast import metrics
-from ktfast.data.log import ranges
+from ktfast.arrays import ranges
 from ktfast.reproduce import plan
 from ktfast.reproduce.cells import NOT_RUN, difference, mean, scores
 from ktfast.reproduce.markdown import table
@@ -81,7 +81,7 @@ def _logs(results: Results, logs: Sequence[str]) -> str:
         | {"deep-irt-plus's lead": difference(results, plan.plus(log), run)}
         for log in logs
         for model in (plan.PLUS, *plan.PLUS_RIVALS)
-        for run in [Run(log, "default", model)]
+        for run in [plan.on_log(log, model)]
     ]
     return table(rows) or "Not run: name logs with `--logs`."
 

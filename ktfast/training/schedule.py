@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ktfast.data.log import cut
+from ktfast.arrays import cut
 from ktfast.data.vocabulary import Encoded
 
 FEWEST_STEPS = 24  # in an epoch; a small log takes narrower batches to get them
