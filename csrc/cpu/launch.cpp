@@ -156,6 +156,14 @@ void each_student_in_teams(const Launch& launch, const Problem& problem, int lag
 
 }  // namespace
 
+bool is_amd() {
+#ifdef KT_X86_VARIANTS
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const Tasks* tasks : available()) names.push_back(tasks->name);

@@ -11,6 +11,8 @@ namespace ktfast {
 // Those that were built and that this processor runs, slowest first.
 std::vector<std::string> instruction_sets();
 
+bool is_amd();
+
 // Keeps every thread's multiply-add units busy, and returns the floating-point operations done.
 double multiply_adds(const Launch&, int64_t repeats);
 

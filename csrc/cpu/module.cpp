@@ -7,6 +7,7 @@ PYBIND11_MODULE(_cpu, module) {
   bind_kernels(module);
   bind_practice(module);
   module.def("instruction_sets", instruction_sets);
+  module.def("is_amd", is_amd);
   module.def(
       "tall_product",
       [](LaunchFields launch, int64_t rows, int ins, int outs, Addresses<4> operands,

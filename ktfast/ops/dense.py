@@ -1,7 +1,8 @@
 """Faster CPU forms of the two steps that cost most around the memory: a linear layer and dropout.
 
-On AMD processors PyTorch's matrix product runs at under half the rate of the kernels' own, and its
-dropout draws random numbers one at a time. In every other situation these are PyTorch's.
+On AMD processors PyTorch's matrix product runs at under half the rate of the kernels' own; on
+Intel's it is as fast. Its dropout draws random numbers one at a time. In every other situation
+these are PyTorch's.
 """
 
 from typing import Any
@@ -13,16 +14,16 @@ from torch.autograd.function import once_differentiable
 
 from ktfast.ops import backends, checks
 
-FEWEST_ELEMENTS = 1 << 14
+OWN_PRODUCT = backends.cpu_kernels.is_amd()
+FEWEST_MULTIPLY_ADDS, FEWEST_DROPPED = 1 << 23, 1 << 14  # to repay the fixed cost of a call
 
 
-def _is_large_and_plain(x: Tensor) -> bool:
+def _is_plain(x: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
         and type(x) is Tensor
         and x.is_cpu
         and x.dtype is torch.float32
-        and x.numel() >= FEWEST_ELEMENTS
         and not torch.is_autocast_enabled("cpu")
     )
 
@@ -63,7 +64,12 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _is_large_and_plain(x) and max(weight.shape) <= checks.MAX_SIZE:
+    if (
+        OWN_PRODUCT
+        and _is_plain(x)
+        and x.numel() * len(weight) >= FEWEST_MULTIPLY_ADDS
+        and max(weight.shape) <= checks.MAX_SIZE
+    ):
         return _Linear.apply(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
 
@@ -77,7 +83,12 @@ class Dropout(nn.Dropout):
     """Follows PyTorch's seed. The rate is rounded to a multiple of 2 ** -16."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and 0 < self.p < 0.99 and _is_large_and_plain(input)):
+        if not (
+            self.training
+            and 0 < self.p < 0.99
+            and _is_plain(input)
+            and input.numel() >= FEWEST_DROPPED
+        ):
             return super().forward(input)
         words = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(input.numel() // 4 + 1)
         kept = words.view(np.uint16)[: input.numel()].reshape(input.shape) >= round(self.p * 2**16)

@@ -7,7 +7,9 @@ from ktfast.ops.verify import relative_error
 
 @pytest.mark.parametrize(("threads", "biased"), [(1, False), (3, True)])
 @pytest.mark.parametrize(("ins", "outs"), [(200, 200), (131, 7), (256, 1), (64, 256)])
-def test_linear_matches_float64(ins, outs, threads, biased, device, set_threads):
+def test_linear_matches_float64(ins, outs, threads, biased, device, set_threads, monkeypatch):
+    monkeypatch.setattr(dense, "OWN_PRODUCT", True)
+    monkeypatch.setattr(dense, "FEWEST_MULTIPLY_ADDS", 0)
     set_threads(threads)
     x, weight, bias, seed = (
         torch.randn(3, 701, ins),
