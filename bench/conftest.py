@@ -62,6 +62,9 @@ def pytest_terminal_summary(terminalreporter, config):
         device = devices.choose(config.getoption("device"))
         terminalreporter.write_line(
             summary.write(
-                results, hardware.name(device), hardware.peak_flops(device), config.getoption("out")
+                results,
+                devices.machine(device),
+                hardware.peak_flops(device),
+                config.getoption("out"),
             )
         )

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import platform
 import re
 import sys
 import time
@@ -12,16 +11,6 @@ from pathlib import Path
 import torch
 
 from ktfast.ops import backends, buffers
-from ktfast.training import devices
-
-
-def name(device: torch.device) -> str:
-    processor = platform.machine()
-    if sys.platform == "linux" and (
-        found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    ):
-        processor = found[1]
-    return f"{processor}; {devices.describe(device)}; torch {torch.__version__}"
 
 
 def wait(device: torch.device) -> None:

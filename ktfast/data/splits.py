@@ -36,8 +36,7 @@ def folds(log: Log, seed: int) -> list[NDArray]:
     if not everyone.is_unique:
         raise KtfastError(
             f"student {everyone[everyone.duplicated()][0]!r} is in more than one of the five "
-            "files, so "
-            "they cannot be folds; join them into one file to split by student"
+            "files, so they cannot be folds; join them into one file to split by student"
         )
     given = [np.flatnonzero(log.students.isin(students)) for students in files]
     if not all(map(len, given)):

@@ -157,8 +157,8 @@ def outcomes(column: Column, pass_mark: float | None) -> tuple[NDArray[np.int8],
         row = int(wrong.argmax())
         raise KtfastError(
             f"{column.place(row)}: the score {scores[row]:g} in column {column.name!r} is not from "
-            "0 "
-            "to 1; give the lowest correct score with --pass-mark, or another column with --correct"
+            "0 to 1; give the lowest correct score with --pass-mark, or another column with "
+            "--correct"
         )
     correct = (scores >= (1 if pass_mark is None else pass_mark)).astype(np.int8)
     correct[np.isnan(scores)] = -1

@@ -65,8 +65,7 @@ class Backend:
         ):
             raise ValueError(
                 f"a ktfast kernel needs a contiguous {dtype} tensor {list(shape)} on "
-                f"{self.device}; "
-                f"got {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
+                f"{self.device}; got {tensor.dtype} {list(tensor.shape)} on {tensor.device}"
             )
         return tensor.data_ptr()
 
@@ -114,9 +113,8 @@ def _best(device: torch.device) -> Backend:
     if kernels is None:
         raise RuntimeError(
             "this build of ktfast has no CUDA kernels. Put nvcc on PATH, unset KTFAST_CUDA_ARCHS, "
-            "and "
-            "run `pip install --force-reinstall --no-deps --no-cache-dir .` in ktfast's source "
-            "folder; or use the CPU (--device cpu)"
+            "and run `pip install --force-reinstall --no-deps --no-cache-dir .` in ktfast's "
+            "source folder; or use the CPU (--device cpu)"
         )
     return Backend(kernels, device, "fused CUDA")
 

@@ -139,7 +139,7 @@ class Runner:
                 return
             result |= {
                 "parameters": sum(each.numel() for each in tracer.model.parameters()),
-                "hardware": devices.describe(self.device),
+                "hardware": devices.machine(self.device),
                 "history": tracer.record["history"],
             }
             self.results.put(run, facts | result, arrays)

@@ -18,7 +18,7 @@ def write(results: Results, described: Sequence[str], logs: Sequence[str], folde
     sections = {
         "Sizes and hardware": [
             f"{len(everything)} runs, on: "
-            f"{'; '.join(sorted({each['hardware'] for each in everything})) or 'nothing yet'}.",
+            f"{' and '.join(sorted({each['hardware'] for each in everything})) or 'nothing yet'}.",
             table(
                 [
                     {"model": model}
@@ -38,10 +38,9 @@ def write(results: Results, described: Sequence[str], logs: Sequence[str], folde
     parts = [
         "# Results",
         "Written by `ktfast reproduce`. Scores are on test students, as mean ± sd over the folds "
-        "listed. "
-        "Brackets hold a paired 95% interval from 1,000 resamples of students, on the folds that "
-        "both runs have. "
-        "CPU s is the processor time to train one fold, early stopping included.",
+        "listed. Brackets hold a paired 95% interval from 1,000 resamples of students, on the "
+        "folds that both runs have. CPU s is the processor time to train one fold, early stopping "
+        "included.",
         *(part for title, body in sections.items() for part in (f"## {title}", *body)),
         *(f"![{title}]({name})" for title, name in figures.write(results, folder).items()),
     ]

@@ -2,8 +2,12 @@
 
 import atexit
 import os
+import platform
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import distributed
@@ -37,6 +41,14 @@ def describe(device: torch.device) -> str:
         else f"{torch.get_num_threads()} threads"
     )
     return f"{device} ({detail}), {backends.describe(device)}"
+
+
+def machine(device: torch.device) -> str:
+    """What a measurement was made on."""
+    listing = Path("/proc/cpuinfo").read_text("utf-8") if sys.platform == "linux" else ""
+    found = re.search(r"model name\s*: (.*)", listing)
+    processor = found[1] if found else platform.machine()
+    return f"{processor}; {describe(device)}; torch {torch.__version__}"
 
 
 def join_processes(device: torch.device) -> None:

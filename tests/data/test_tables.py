@@ -56,6 +56,7 @@ def dated(layout):
 
 
 SAVED_AS = {
+    "exponents": CLEAN.replace(",1,", ",1.00E+00,").replace(",0,", ",0e0,").replace("1.5", "15e-1"),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace("1.5", "1,5"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
