@@ -26,6 +26,7 @@ from ktfast.training.schedule import Step, plan_epoch
 
 HIDDEN_ITEMS, HIDDEN_SKILLS = 0.02, 0.004  # shares of answers shown as unseen
 ANSWERS_PER_ITEM = 9  # a log with fewer gets a stronger penalty on items
+NEGLIGIBLE, ZEROING_STEPS = 1e-18, 100
 
 
 class _Objective(nn.Module):
@@ -153,9 +154,17 @@ class Trainer:
                     span = min(settings.average * len(steps), self.steps / 4)
                     torch._foreach_lerp_(averages, parameters, 1 / max(span, 1))
                     total += loss
+                    if self.steps % ZEROING_STEPS == 0:
+                        self._zero_negligible()
         if self.processes > 1:
             torch.distributed.all_reduce(total)
         return float(total) / len(data.correct)
+
+    def _zero_negligible(self) -> None:
+        """The penalty would shrink unused weights into denormals, which slow Intel processors."""
+        for weights, moments in self.optimizer.state.items():
+            for each in weights, moments["exp_avg"]:
+                each.masked_fill_(each.abs() < NEGLIGIBLE, 0)
 
     def _own_loss(self, data: Encoded, step: Step) -> Tensor:
         own = step.lanes % self.processes == self.rank

@@ -13,7 +13,9 @@ from ktfast.models import dkt, practice
 from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
 from ktfast.settings import resolve
+from ktfast.tracer import build_model
 from ktfast.training.schedule import plan_epoch
+from ktfast.training.trainer import Trainer
 
 
 def whole_batch(frame):
@@ -155,3 +157,18 @@ def test_presets_follow_the_paper():
     assert chosen("assist2009", True) == [1.5, 1.5, 6, 1]
     assert chosen("assist2009", True, items=False) == [1.5, 1.5, 3, 1]
     assert chosen("statics2011", False, rounds=4) == [1.0, 1.7, 4, 0]
+
+
+def test_unused_weights_become_zero_and_not_denormal(answers):
+    """Without a clock, the weights of the longest gaps get no gradient but the penalty's."""
+    settings = resolve("dkt-forget", "default", False, {"hidden": 2, "dim": 2, "chunk": 1})
+    log = ktfast.read_log(answers[["student", "skill", "correct"]]).take(np.arange(4))
+    vocabulary = Vocabulary.of(log, False, "skill")
+    model, data = build_model(settings, vocabulary), vocabulary.encode(log)
+    trainer = Trainer(model, settings, data, data)
+    with torch.no_grad():
+        model.forget.fill_(1e-33)
+    while trainer.steps < 300:
+        trainer.train_epoch(1)
+    sizes = model.forget.detach().abs()
+    assert sizes.min() == 0 and sizes[sizes > 0].min() >= torch.finfo().tiny
