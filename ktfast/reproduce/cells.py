@@ -23,9 +23,9 @@ def mean(found: Sequence[dict[str, Any]], name: str, digits: int = 4) -> str:
 
 def scores(results: Results, run: Run) -> dict[str, str]:
     found = results.folds(run)
-    if not found:
-        return {"AUC": NOT_RUN}
     names = {"AUC": "auc", "accuracy": "accuracy", "loss": "loss", "R²": "r2"}
+    if not found:
+        return dict.fromkeys([*names, "folds"], "") | {"AUC": NOT_RUN}
     return {label: mean(found, name) for label, name in names.items()} | {
         "folds": ",".join(str(each["fold"]) for each in found)
     }
