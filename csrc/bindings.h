@@ -40,13 +40,35 @@ inline Problem unpack(const ProblemFields& fields) {
   return {students, rows, slots, dim, Address{starts}, Address{lengths}, shared};
 }
 
-inline HyperInputs unpack(const HyperFields& fields, const Addresses<9>& addresses) {
+template <class Element>
+HyperInputsOf<Element> unpack(const HyperFields& fields, const Addresses<9>& addresses) {
   const auto [rounds, lags, delta1, delta2] = fields;
-  return with_addresses<HyperInputs>(addresses, rounds, lags, delta1, delta2);
+  return with_addresses<HyperInputsOf<Element>>(addresses, rounds, lags, delta1, delta2);
+}
+
+using Unlocked = pybind11::call_guard<pybind11::gil_scoped_release>;
+
+template <class Element>
+void bind_hyper_scan(pybind11::module_& module, const char* forward, const char* backward) {
+  module.def(
+      forward,
+      [](LaunchFields launch, ProblemFields problem, HyperFields sizes, Addresses<9> in,
+         uintptr_t state, Addresses<2> out) {
+        hyper_forward(unpack(launch), unpack(problem), unpack<Element>(sizes, in), Address{state},
+                      with_addresses<ScanOutputs>(out));
+      },
+      Unlocked());
+  module.def(
+      backward,
+      [](LaunchFields launch, ProblemFields problem, HyperFields sizes, Addresses<9> in,
+         Addresses<8> grad) {
+        hyper_backward(unpack(launch), unpack(problem), unpack<Element>(sizes, in),
+                       with_addresses<HyperGradients>(grad));
+      },
+      Unlocked());
 }
 
 inline void bind_kernels(pybind11::module_& module) {
-  const pybind11::call_guard<pybind11::gil_scoped_release> unlocked;
   module.attr("checkpoint_interval") = checkpoint_interval();
   module.def("lanes", [](LaunchFields launch) { return lanes(unpack(launch)); });
   module.def("memory_parts", [](LaunchFields launch, ProblemFields problem) {
@@ -58,33 +80,21 @@ inline void bind_kernels(pybind11::module_& module) {
         memory_forward(unpack(launch), unpack(problem), with_addresses<MemoryInputs>(in),
                        with_addresses<ScanOutputs>(out));
       },
-      unlocked);
+      Unlocked());
   module.def(
       "memory_backward",
       [](LaunchFields launch, ProblemFields problem, Addresses<5> in, Addresses<6> grad) {
         memory_backward(unpack(launch), unpack(problem), with_addresses<MemoryInputs>(in),
                         with_addresses<MemoryGradients>(grad));
       },
-      unlocked);
-  module.def("hyper_workspace", [](LaunchFields launch, ProblemFields problem, int lags) {
-    return hyper_workspace(unpack(launch), unpack(problem), lags);
+      Unlocked());
+  module.def("hyper_parts", [](LaunchFields launch, ProblemFields problem) {
+    return hyper_parts(unpack(launch), unpack(problem));
   });
-  module.def(
-      "hyper_forward",
-      [](LaunchFields launch, ProblemFields problem, HyperFields sizes, Addresses<9> in,
-         uintptr_t state, Addresses<2> out) {
-        hyper_forward(unpack(launch), unpack(problem), unpack(sizes, in), Address{state},
-                      with_addresses<ScanOutputs>(out));
-      },
-      unlocked);
-  module.def(
-      "hyper_backward",
-      [](LaunchFields launch, ProblemFields problem, HyperFields sizes, Addresses<9> in,
-         Addresses<9> grad) {
-        hyper_backward(unpack(launch), unpack(problem), unpack(sizes, in),
-                       with_addresses<HyperGradients>(grad));
-      },
-      unlocked);
+  module.def("hyper_workspace", [](ProblemFields problem, int lags, bool half, bool backward) {
+    return hyper_workspace(unpack(problem), lags, half, backward);
+  });
+  bind_hyper_scan<float>(module, "hyper_forward", "hyper_backward");
 }
 
 }  // namespace ktfast

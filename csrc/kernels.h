@@ -1,7 +1,8 @@
 // What the CPU and CUDA back ends both implement. Python validates every argument first.
 //
 // Shapes: B students, L rows (one answer each), N slots, d columns, P = d rounded up to the back
-// end's `lanes`. Everything is float32 and contiguous; columns from d to P are padding.
+// end's `lanes`. Everything is contiguous, and float32 unless its type is `Element`; columns from d
+// to P are padding.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +24,10 @@ KT_INLINE T greater(T a, T b) {
   return a < b ? b : a;
 }
 KT_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+struct Half {  // the bits of a float16
+  uint16_t bits;
+};
 
 struct Launch {
   int threads;  // CPU
@@ -99,23 +104,28 @@ enum Signal { kPoolBiasSignal = kHistoryBias + 1, kRoundSignals };
 
 constexpr int kMaxSize = 256, kMaxRounds = 8;
 
-struct HyperInputs {
+KT_INLINE int matrix_count(int lags) { return kHistory + (lags ? lags + 1 : 0); }
+
+// Element is float, or Half on tensor cores.
+template <class Element>
+struct HyperInputsOf {
   int rounds, lags;
   float delta1, delta2;
-  const float* weights;   // [L, N]
-  const float* values;    // [L, d]
-  const float* matrices;  // [matrices, P, P]: [in, out] for forward, [out, in] for backward
-  const float* biases;    // [5, P]
-  const float* pool;      // [N + 1]: the weights, then the bias
+  const float* weights;     // [L, N]
+  const float* values;      // [L, d]
+  const Element* matrices;  // [matrices, P, P]: [in, out] for forward, [out, in] for backward
+  const float* biases;      // [5, P]
+  const float* pool;        // [N + 1]: the weights, then the bias
   // The tape, null for inference. Forward writes it; backward reads it.
-  float* memories;   // [L + B * (lags + 1), N, P]: per student, the incoming state oldest first,
-                     // then the memory after each row
-  float* gates;      // [3 or 4, L, N, P]
-  float* vectors;    // [L, 4 * rounds + 3, P]: see RoundTape
-  float* workspace;  // hyper_workspace() floats
+  Element* memories;  // [L + B * (lags + 1), N, P]: per student, the incoming state oldest first,
+                      // then the memory after each row
+  Element* gates;     // [3 or 4, L, N, P]
+  float* vectors;     // [L, 4 * rounds + 3, P]: see RoundTape
+  float* workspace;   // hyper_workspace() floats
 };
+using HyperInputs = HyperInputsOf<float>;
 
-// Python finishes the parameters' gradients from these, as sums and products over all rows.
+// Python finishes the parameters' gradients by summing the last three over their first dimension.
 struct HyperGradients {
   const float* reads;  // of the outputs
   const float* state;
@@ -124,10 +134,7 @@ struct HyperGradients {
   float* incoming;  // [B, lags + 1, N, d]
   float* pool;      // [L, N]
   float* signals;   // [L, 5 + rounds, P]: gradients of the biases, row by row
-  // CPU: [threads, matrices, P, P], zero on entry; each thread sums the per-slot matrices'
-  // gradients. CUDA: [4, L, N, P], the gradients before the three gates' activations, then H.
-  float* products;
-  float* blend;  // CUDA with lags: shaped like `memories`, the gradient before H's sigmoid
+  float* matrices;  // [hyper_parts(), matrices, P, P]: [out, in]
 };
 
 int lanes(const Launch&);
@@ -136,7 +143,8 @@ int memory_parts(const Launch&, const Problem&);
 void memory_forward(const Launch&, const Problem&, const MemoryInputs&, const ScanOutputs&);
 void memory_backward(const Launch&, const Problem&, const MemoryInputs&, const MemoryGradients&);
 
-int64_t hyper_workspace(const Launch&, const Problem&, int lags);
+int hyper_parts(const Launch&, const Problem&);
+int64_t hyper_workspace(const Problem&, int lags, bool half, bool backward);
 void hyper_forward(const Launch&, const Problem&, const HyperInputs&, const float* state,
                    const ScanOutputs&);
 void hyper_backward(const Launch&, const Problem&, const HyperInputs&, const HyperGradients&);

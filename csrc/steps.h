@@ -86,22 +86,24 @@ struct RoundTape {
 };
 
 // A student's memories by step, from -lags on: a stretch of the tape, or a ring that is reused.
-struct Memories {
-  float* base;
+template <class Element>
+struct MemoriesOf {
+  Element* base;
   int64_t plane;
   int lags, ring;  // ring is 0 on the tape
 
-  KT_INLINE float* at(int64_t step) const {
+  KT_INLINE Element* at(int64_t step) const {
     return base + (ring ? (step + lags) % ring : step + lags) * plane;
   }
-  KT_INLINE static Memories on_tape(float* tape, int64_t plane, int lags, int64_t student,
+  KT_INLINE static MemoriesOf on_tape(Element* tape, int64_t plane, int lags, int64_t student,
                                     Span span) {
     return {tape + (span.start + student * (lags + 1)) * plane, plane, lags, 0};
   }
   // With lags + 1 planes, the memory after a step replaces the oldest one that the step read.
-  KT_INLINE static Memories in_ring(float* planes, int64_t plane, int lags) {
+  KT_INLINE static MemoriesOf in_ring(Element* planes, int64_t plane, int lags) {
     return {planes, plane, lags, lags + 1};
   }
 };
+using Memories = MemoriesOf<float>;
 
 }  // namespace ktfast

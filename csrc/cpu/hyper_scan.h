@@ -208,6 +208,28 @@ static void run_rounds_backward(const HyperSlots& s, RoundTape tape, float* sign
   }
 }
 
+// Adds a student's rows to the gradients of the three matrices that take d-vectors.
+static void sum_vector_matrices(const HyperSlots& s, Span span, const float* signals,
+                                float* products) {
+  constexpr int kRowsInCache = 32;
+  const int rounds = s.in.rounds, pitch = s.pitch, signal_floats = (kRoundSignals + rounds) * pitch;
+  for (int64_t row = span.start; row < span.stop; row += kRowsInCache) {
+    const int rows = lesser<int64_t>(kRowsInCache, span.stop - row);
+    const auto add = [&](Matrix index, int signal, int round) {
+      // The tape's rows are further apart than a Product's, so they are gathered first.
+      alignas(64) float values[kRowsInCache * kMaxSize];
+      for (int i = 0; i < rows; ++i)
+        std::memcpy(values + i * pitch, s.vectors(row + i).value(round), pitch * sizeof(float));
+      float* out = products + index * pitch * pitch;
+      const float* grad = signals + row * signal_floats + signal * pitch;
+      multiply({grad, 1, signal_floats, values, out, pitch, out, s.dim, rows, pitch, out});
+    };
+    add(kEraseValue, kEraseBias, rounds);
+    add(kMixValue, kMixBias, rounds);
+    for (int r = 0; r < rounds; ++r) add(kMemoryGate, kRoundSignals + r, r + 1);
+  }
+}
+
 static void hyper_backward(const Problem& problem, const HyperInputs& in,
                            const HyperGradients& grad, int64_t student, Team& team, float* work,
                            float* products) {
@@ -325,6 +347,7 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
   }
   s.store(flowing, 0, grad.incoming, student);
   if (team.rank != 0) return;
+  sum_vector_matrices(s, span, grad.signals, products);
   clear_padding(grad.weights, span, problem.slots);
   clear_padding(grad.pool, span, problem.slots);
   clear_padding(grad.values, span, s.dim);

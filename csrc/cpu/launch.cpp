@@ -229,7 +229,8 @@ void memory_backward(const Launch& launch, const Problem& problem, const MemoryI
   });
 }
 
-int64_t hyper_workspace(const Launch&, const Problem&, int) { return 0; }
+int hyper_parts(const Launch& launch, const Problem&) { return launch.threads; }
+int64_t hyper_workspace(const Problem&, int, bool, bool) { return 0; }
 
 void hyper_forward(const Launch& launch, const Problem& problem, const HyperInputs& in,
                    const float* state, const ScanOutputs& out) {
@@ -244,11 +245,12 @@ void hyper_backward(const Launch& launch, const Problem& problem, const HyperInp
                     const HyperGradients& grad) {
   const Tasks& tasks = tasks_for(launch);
   const int64_t pitch = plane(launch, problem) / problem.slots;
-  const int64_t floats = (kHistory + (in.lags ? in.lags + 1 : 0)) * pitch * pitch;
+  const int64_t floats = matrix_count(in.lags) * pitch * pitch;
+  std::fill_n(grad.matrices, hyper_parts(launch, problem) * floats, 0.0f);
   each_student_in_teams(launch, problem, in.lags,
                         [&](int64_t student, Team& team, float* work, int thread) {
                           tasks.hyper_backward(problem, in, grad, student, team, work,
-                                               grad.products + thread * floats);
+                                               grad.matrices + thread * floats);
                         });
 }
 

@@ -1,357 +1,312 @@
 // The hypernetwork. A block takes one student through all steps and rounds.
 //
-// Thread j keeps column j of the d-vectors in registers. The two planes that the products read
-// most are in shared memory when they fit (OnChip), and in the workspace otherwise; the matrices
-// come through L1 and L2. Backward writes the gates' gradients out, and Python multiplies them
-// into the matrices' gradients. Those products cover every row, so padding rows are zeroed.
+// Products is FloatProducts or TensorProducts; hyper_block.h says what each thread holds. On tensor
+// cores the four matrices of the gates stay in registers throughout. Backward writes the gates'
+// gradients out, and hyper_matrices.h multiplies them into the matrices' gradients.
 #pragma once
 
-#include "matmul.h"
+#include "hyper_block.h"
 
 namespace ktfast {
 
-constexpr int kSharedVectors = 4, kForwardPartials = 2, kBackwardPartials = 4, kHotPlanes = 2;
-
-// Per student: the hot planes, one more, and a ring of memories or of their gradients.
-KT_INLINE int workspace_planes(int lags) { return kHotPlanes + 1 + lags + 1; }
-
-KT_INLINE int hyper_shared_floats(int slots, int dim, int partials, bool on_chip) {
-  return (kSharedVectors + (on_chip ? kHotPlanes * slots : 0)) * padded(dim) +
-         partials * kPartialFloats;
-}
-
-template <bool OnChip, int Partials>
-struct HyperBlock : Planes {
-  const Problem& problem;
-  const HyperInputs& in;
-  const int dim, plane, j;
-  const bool owns_column;
-  const int64_t student;
-
-  KT_DEVICE HyperBlock(const Problem& problem, const HyperInputs& in)
-      : Planes(problem.slots, problem.dim),
-        problem(problem),
-        in(in),
-        dim(problem.dim),
-        plane(slots * pitch),
-        j(thread_index()),
-        owns_column(j < pitch),
-        student(block_index()) {}
-
-  KT_DEVICE float* partials(int index) const { return shared_memory() + index * kPartialFloats; }
-  KT_DEVICE float* vector(int index) const { return partials(Partials) + index * pitch; }
-  KT_DEVICE float* workspace(int index) const {
-    return in.workspace + (student * workspace_planes(in.lags) + index) * plane;
-  }
-  KT_DEVICE float* hot(int index) const {
-    return OnChip ? vector(kSharedVectors) + index * plane : workspace(index);
-  }
-  KT_DEVICE Memories ring() const {
-    return Memories::in_ring(workspace(kHotPlanes + 1), plane, in.lags);
-  }
-  KT_DEVICE const float* matrix(int index) const { return in.matrices + index * pitch * pitch; }
-  KT_DEVICE const float* bias(Bias index) const { return in.biases + index * pitch; }
-  KT_DEVICE float* of_row(float* planes, int index, int64_t row) const {
-    return planes + (index * problem.rows + row) * plane;
-  }
-  KT_DEVICE RoundTape vectors(int64_t row) const {
-    return {in.vectors + row * RoundTape::count(in.rounds) * pitch + j, in.rounds, pitch};
-  }
-  KT_DEVICE float column_of(const float* rows, int64_t row) const {
-    return j < dim ? rows[row * dim + j] : 0;
-  }
-
-  // Column j of x @ matrix, where each owner passes its element of x.
-  KT_DEVICE float apply_vector(float x, Matrix index) const {
-    if (owns_column) vector(0)[j] = x;
-    barrier();
-    weigh(partials(0), vector(0), matrix(index), dim);
-    barrier();
-    return owns_column ? total(partials(0)) : 0;
-  }
-
-  KT_DEVICE void load_state(const float* states, int64_t index, const Memories& to,
-                            int64_t step) const {
-    for (int lag = 0; lag <= in.lags; ++lag) {
-      const float* from = states + (index * (in.lags + 1) + lag) * slots * dim;
-      float* memory = to.at(step - lag);
-      for (int at = j; at < plane; at += kHyperThreads)
-        memory[at] = at % pitch < dim ? from[at / pitch * dim + at % pitch] : 0;
-    }
-    barrier();
-  }
-  KT_DEVICE void store_state(const Memories& from, int64_t step, float* states) const {
-    for (int lag = 0; lag <= in.lags; ++lag) {
-      const float* memory = from.at(step - lag);
-      float* to = states + (student * (in.lags + 1) + lag) * slots * dim;
-      for (int at = j; at < slots * dim; at += kHyperThreads)
-        to[at] = memory[at / dim * pitch + at % dim];
-    }
-  }
-};
-
-KT_DEVICE Quad sigmoid(Quad x) {
-  KT_EACH(c, kQuad) x[c] = sigmoid(x[c]);
-  return x;
-}
-
-template <int Rows, bool OnChip>
-KT_KERNEL(kHyperThreads)
-void hyper_forward_kernel(Problem problem, HyperInputs in, const float* state, ScanOutputs out) {
-  const HyperBlock<OnChip, kForwardPartials> s(problem, in);
+template <class Products>
+KT_KERNEL(threads_for(Products::kMostColumns))
+void hyper_forward_kernel(Problem problem, HyperInputsOf<typename Products::Element> in,
+                          const float* state, ScanOutputs out) {
+  using Element = typename Products::Element;
+  constexpr int kHidden = 0, kMixed = 1;  // operands; with lags, the memory is kMixed first
+  HyperBlock<Products> s(problem, in);
   const Span span = problem.span(s.student);
+  const int64_t steps = span.stop - span.start;
   const int j = s.j;
-  const bool taped = in.memories, records = taped && s.owns_column;
-  const Memories memories =
-      taped ? Memories::on_tape(in.memories, s.plane, in.lags, s.student, span) : s.ring();
-  float *hidden = s.hot(0), *mix = s.hot(1);
-  float *values = s.vector(0), *scales = s.vector(1), *erase_start = s.vector(2),
-        *mix_start = s.vector(3);
+  const bool taped = in.memories, records = taped && s.writes_column;
+  const auto memories = MemoriesOf<Element>::on_tape(in.memories, s.plane, in.lags, s.student, span);
+  const auto erase_memory = s.right(s.matrix(kEraseMemory));
+  const auto mix_memory = s.right(s.matrix(kMixMemory));
+  const auto add_memory = s.right(s.matrix(kAddMemory));
+  const auto add_mix = s.right(s.matrix(kAddMix));
+  auto memory = s.field();  // M, which becomes H in the course of a step
 
-  s.load_state(state, problem.shared_state ? 0 : s.student, memories, 0);
-  for (int64_t row = span.start, t = 0; row < span.stop; ++row, ++t) {
-    const float *weights = in.weights + row * s.slots, *memory = memories.at(t), *blend = memory;
-    float value = s.column_of(in.values, row), scale = 1, pooled = 0;
+  // The memories before step 0 only pass through the tape, the history and the last state.
+  for (int64_t t = -in.lags;; ++t) {
+    if (t <= 0) s.load_state(memory, state, problem.shared_state ? 0 : s.student, -t);
+    if (steps - t <= in.lags) s.store_state(memory, out.state, steps - t);
+    if (t == steps) break;
+    const int64_t row = span.start + greater<int64_t>(t, 0);
+    if (taped) s.each_row([&](int i) { s.record(memories.at(t), i, memory[i]); });
+    if (steps == 0) continue;
+
+    const auto weights = s.gather_slots(in.weights + row * s.slots), pool = s.gather_slots(in.pool);
+    float value = j < s.dim ? in.values[row * s.dim + j] : 0;
+    if (row + 1 < span.stop) {
+      s.prefetch_all(in.weights + (row + 1) * s.slots, s.slots);
+      s.prefetch_all(in.values + (row + 1) * s.dim, s.dim);
+    }
+    barrier();  // the last step's operands are free
+    Quad sum{};
+    s.each_row([&](int i) { sum.add(weights[i], memory[i]); });
+    const float read = s.column_sum(sum);  // (20)
+    if (t >= 0 && j < s.dim && s.writes_column) out.reads[row * s.dim + j] = read;
+
     if (in.lags) {  // (29)
-      float* blended = taped ? s.of_row(in.gates, kBlend, row) : s.workspace(kHotPlanes);
-      s.template each_patch<Rows>([&](Patch<Rows>& patch) {
-        patch.fill(load(s.bias(kHistoryBias) + patch.column));
-        for (int lag = 0; lag <= in.lags; ++lag)
-          patch.multiply(memories.at(t - lag), s.matrix(kHistory + lag));
-        patch.each_row([&](int i, int, int at) { store(blended + at, sigmoid(patch.sums[i])); });
-      });
-      blend = blended;
+      s.each_row([&](int i) { s.publish(kMixed, i, memory[i]); });
       barrier();
+      s.advance_history(memory, kMixed, t < 0 ? -t : 0, load(s.bias(kHistoryBias) + s.column), 1);
+      if (t < 0) continue;
+      s.each_row([&](int i) {
+        KT_EACH(c, kQuad) memory[i][c] = sigmoid(memory[i][c]);
+        if (taped) s.record(s.of_row(in.gates, kBlend, row), i, memory[i]);
+      });
     }
 
-    s.weigh(s.partials(0), weights, memory, s.slots);  // (20)
-    s.weigh(s.partials(1), in.pool, blend, s.slots);
-    barrier();
-    if (j < s.dim) out.reads[row * s.dim + j] = s.total(s.partials(0));
-    if (s.owns_column) pooled = s.total(s.partials(1));
+    const auto memory_gate = s.gather_matrix(kMemoryGate);
+    const float pool_bias = in.pool[s.slots], gate_bias = s.bias(kGateBias)[j];
+    const float erase_bias = s.bias(kEraseBias)[j], mix_bias = s.bias(kMixBias)[j];
+    sum = {};
+    s.each_row([&](int i) { sum.add(pool[i], memory[i]); });
+    const float pooled = s.column_sum(sum);
+    float scale = 1;
     const RoundTape tape = s.vectors(row);
-    if (records) *tape.pooled() = pooled, *tape.value(0) = value, *tape.scale(0) = scale;
+    if (records) tape.pooled()[j] = pooled, tape.value(0)[j] = value, tape.scale(0)[j] = scale;
+    KT_NO_UNROLL
     for (int r = 0; r < in.rounds; ++r) {  // (30, 31)
-      const float value_gate = sigmoid(scale * pooled + in.pool[s.slots]);
+      const float value_gate = sigmoid(scale * pooled + pool_bias);
       value *= in.delta1 * value_gate;
-      const float product = s.apply_vector(value, kMemoryGate);
-      const float memory_gate = s.owns_column ? sigmoid(product + s.bias(kGateBias)[j]) : 0;
-      scale *= in.delta2 * memory_gate;
+      const float* values = s.share(value);
+      barrier();
+      const float gate = sigmoid(s.apply(values, memory_gate) + gate_bias);
+      scale *= in.delta2 * gate;
       if (records) {
-        *tape.value_gate(r) = value_gate, *tape.memory_gate(r) = memory_gate;
-        *tape.value(r + 1) = value, *tape.scale(r + 1) = scale;
+        tape.value_gate(r)[j] = value_gate, tape.memory_gate(r)[j] = gate;
+        tape.value(r + 1)[j] = value, tape.scale(r + 1)[j] = scale;
       }
     }
-    if (s.owns_column) values[j] = value, scales[j] = scale;
-    barrier();
 
-    s.weigh(s.partials(0), values, s.matrix(kEraseValue), s.dim);
-    s.weigh(s.partials(1), values, s.matrix(kMixValue), s.dim);
-    s.each_quad([&](int at) {
-      Quad h = load(blend + at);
-      const Quad factor = load(scales + s.column);
-      KT_EACH(c, kQuad) h[c] = clamp(h[c] * factor[c], kMemoryLimit);
-      store(hidden + at, h);
+    const auto mix_value = s.gather_matrix(kMixValue);
+    const float* values = s.share(value);
+    const Quad scales = s.spread(scale);
+    s.each_row([&](int i) {
+      KT_EACH(c, kQuad) memory[i][c] = clamp(memory[i][c] * scales[c], kMemoryLimit);
+      s.publish(kHidden, i, memory[i]);
     });
     barrier();
-    if (s.owns_column) {
-      erase_start[j] = s.total(s.partials(0)) + s.bias(kEraseBias)[j];
-      mix_start[j] = s.total(s.partials(1)) + s.bias(kMixBias)[j];
-    }
-    barrier();
-
-    s.template each_patch<Rows>([&](Patch<Rows>& patch) {  // (33)
-      patch.fill(load(mix_start + patch.column));
-      patch.multiply(hidden, s.matrix(kMixMemory));
-      patch.each_row([&](int i, int, int at) {
-        const Quad z = sigmoid(patch.sums[i]);
-        store(mix + at, z);
-        if (taped) store(s.of_row(in.gates, kMix, row) + at, z);
+    const Quad mix_start = s.spread(s.apply(values, mix_value) + mix_bias);
+    s.each_batch([&](int first) {  // (33)
+      auto mix = s.product(first, kHidden, mix_memory);
+      s.each_in_batch(first, [&](int i, int k) {
+        KT_EACH(c, kQuad) mix[k][c] = sigmoid(mix[k][c] + mix_start[c]);
+        s.publish(kMixed, i, mix[k]);
+        if (taped) s.record(s.of_row(in.gates, kMix, row), i, mix[k]);
       });
     });
+
+    const auto erase_value = s.gather_matrix(kEraseValue);
+    const Quad add_start = load(s.bias(kAddBias) + s.column);
     barrier();
-    float* next = memories.at(t + 1);
-    s.template each_patch<Rows>([&](Patch<Rows>& erase) {  // (32, 34, 35)
-      Patch<Rows> add = erase;
-      erase.fill(load(erase_start + erase.column));
-      erase.multiply(hidden, s.matrix(kEraseMemory));
-      add.fill(load(s.bias(kAddBias) + add.column));
-      add.multiply(hidden, s.matrix(kAddMemory));
-      add.multiply(mix, s.matrix(kAddMix));
-      erase.each_row([&](int i, int n, int at) {
-        const Quad e = sigmoid(erase.sums[i]);
-        Quad a, h = load(hidden + at);
-        KT_EACH(c, kQuad) a[c] = tanhf(add.sums[i][c]);
-        KT_EACH(c, kQuad) h[c] = write(h[c], weights[n], e[c], a[c]);
-        store(next + at, h);
+    const Quad erase_start = s.spread(s.apply(values, erase_value) + erase_bias);
+    s.each_batch([&](int first) {  // (32, 34, 35)
+      auto erase = s.product(first, kHidden, erase_memory);
+      auto add = s.product(first, kHidden, add_memory, kMixed, add_mix);
+      s.each_in_batch(first, [&](int i, int k) {
+        Quad next = memory[i];
+        KT_EACH(c, kQuad) {
+          erase[k][c] = sigmoid(erase[k][c] + erase_start[c]);
+          add[k][c] = Products::tanh(add[k][c] + add_start[c]);
+          next[c] = write(next[c], weights[i], erase[k][c], add[k][c]);
+        }
+        memory[i] = next;
         if (taped) {
-          store(s.of_row(in.gates, kErase, row) + at, e);
-          store(s.of_row(in.gates, kAdd, row) + at, a);
+          s.record(s.of_row(in.gates, kErase, row), i, erase[k]);
+          s.record(s.of_row(in.gates, kAdd, row), i, add[k]);
         }
       });
     });
-    barrier();
   }
-  s.store_state(memories, span.stop - span.start, out.state);
   clear_padding(out.reads, span, s.dim);
-  if (!taped) return;
-  clear_padding(in.vectors, span, RoundTape::count(in.rounds) * s.pitch);
-  clear_padding(s.of_row(in.gates, kMix, 0), span, s.plane);
-  clear(memories.at(span.stop - span.start + 1), (span.end - span.stop) * s.plane);
+  if (taped) clear_padding(in.vectors, span, RoundTape::count(in.rounds) * s.pitch);
 }
 
-template <int Rows, bool OnChip>
-KT_KERNEL(kHyperThreads)
-void hyper_backward_kernel(Problem problem, HyperInputs in, HyperGradients grad) {
-  const HyperBlock<OnChip, kBackwardPartials> s(problem, in);
+// Column j of what forward recorded in one round.
+struct RoundRecord {
+  float scale, memory_gate, value, value_gate;
+
+  KT_DEVICE static RoundRecord of(const RoundTape& tape, int round, int j) {
+    if (round < 0) return {};
+    return {tape.scale(round)[j], tape.memory_gate(round)[j], tape.value(round)[j],
+            tape.value_gate(round)[j]};
+  }
+};
+
+template <class Products>
+KT_KERNEL(threads_for(Products::kMostColumns))
+void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Element> in,
+                           HyperGradients grad) {
+  using Element = typename Products::Element;
+  // Operands. The second is the erase gate's gradient, then the mix gate's, then the blend's.
+  constexpr int kOfAdd = 0, kOfOthers = 1;
+  constexpr int kOfWeights = 0, kOfPool = 1;  // sets of sums along the rows
+  HyperBlock<Products> s(problem, in);
   const Span span = problem.span(s.student);
   const int j = s.j, pitch = s.pitch, signal_floats = (kRoundSignals + in.rounds) * pitch;
-  const Memories memories = Memories::on_tape(in.memories, s.plane, in.lags, s.student, span);
-  const Memories blend_out = Memories::on_tape(grad.blend, s.plane, in.lags, s.student, span);
-  const Memories flowing = s.ring();
-  float *grad_add = s.hot(0), *grad_mix = s.hot(1), *grad_hidden = s.workspace(kHotPlanes);
-  float *grad_reads = s.vector(1), *scales = s.vector(2), *spare = s.vector(3);
+  const GateTape<Element> out(problem, s.layout, in.lags, in.workspace);
+  const auto memories = MemoriesOf<Element>::on_tape(in.memories, s.plane, in.lags, s.student, span);
+  const auto blends = MemoriesOf<Element>::on_tape(out.blend, s.plane, in.lags, s.student, span);
+  const auto blend_scales = Memories::on_tape(out.blend_scales, 1, in.lags, s.student, span);
+  const auto erase_memory = s.right(s.matrix(kEraseMemory));
+  const auto mix_memory = s.right(s.matrix(kMixMemory));
+  const auto add_memory = s.right(s.matrix(kAddMemory));
+  const auto add_mix = s.right(s.matrix(kAddMix));
+  auto flowing = s.field();  // the gradient of the next M, then of H, then of M
 
-  s.load_state(grad.state, s.student, flowing, span.stop - span.start);
+  s.load_state(flowing, grad.state, s.student, 0);
+  for (int age = 1; age <= in.lags; ++age)
+    s.load_state(s.stored_field(age), grad.state, s.student, age);
   for (int64_t row = span.stop - 1, t = row - span.start; t >= 0; --row, --t) {
-    const float *weights = in.weights + row * s.slots, *memory = memories.at(t);
-    const float* blend = in.lags ? s.of_row(in.gates, kBlend, row) : memory;
+    const Element* blend_plane = in.lags ? s.of_row(in.gates, kBlend, row) : memories.at(t);
     const RoundTape tape = s.vectors(row);
-    float* grad_erase = s.of_row(grad.products, kErase, row);
-    float* signals = grad.signals + row * signal_floats + j;
-    if (s.owns_column)
-      grad_reads[j] = s.column_of(grad.reads, row), scales[j] = *tape.scale(in.rounds);
-    barrier();
+    const auto signal = [&, signals = grad.signals + row * signal_floats + j](int index, float x) {
+      if (s.writes_column) signals[index * pitch] = x;
+      return x;
+    };
+    const auto weights = s.gather_slots(in.weights + row * s.slots);
+    const Quad scales = load(tape.scale(in.rounds) + s.column);
 
-    const float* grad_next = flowing.at(t + 1);
-    s.sum_along(grad.weights + row * s.slots, [&](int n, int column, int at) {
-      const Quad incoming = load(grad_next + at), m = load(memory + at),
-                 factor = load(scales + column);
-      const Quad e = load(s.of_row(in.gates, kErase, row) + at),
-                 a = load(s.of_row(in.gates, kAdd, row) + at);
-      const Quad grad_read = load(grad_reads + column);
-      Quad h = load(blend + at), to_erase, to_add, to_hidden;
-      float sum = 0;
+    const auto erase = s.gather_plane(s.of_row(in.gates, kErase, row));
+    const auto add = s.gather_plane(s.of_row(in.gates, kAdd, row));
+    const auto blend = s.gather_plane(blend_plane);
+    const Scaling scaling = s.scaling_for([&](int i) { return weights[i] * flowing[i]; });
+    if (thread_index() == 0) out.scales[row] = scaling.down;
+    Quad erase_sum{}, add_sum{};
+    s.each_row([&](int i) {  // (32, 34, 35)
+      const Quad e = widen(erase[i]), a = widen(add[i]);
+      Quad hidden = widen(blend[i]), next = flowing[i], of_erase, of_add;
+      float of_weight = 0;
       KT_EACH(c, kQuad) {
-        h[c] = clamp(h[c] * factor[c], kMemoryLimit);
-        const GateGradients<float> g = gates_backward(incoming[c], h[c], weights[n], e[c], a[c]);
-        to_erase[c] = g.erase, to_add[c] = g.add, to_hidden[c] = g.hidden;
-        sum += g.weight + grad_read[c] * m[c];
+        hidden[c] = clamp(hidden[c] * scales[c], kMemoryLimit);
+        const auto g = gates_backward(next[c], hidden[c], weights[i], e[c], a[c]);
+        of_erase[c] = g.erase, of_add[c] = g.add, next[c] = g.hidden;
+        of_weight += g.weight;
       }
-      store(grad_erase + at, to_erase);
-      store(grad_add + at, to_add);
-      store(grad_hidden + at, to_hidden);
-      store(s.of_row(grad.products, kAdd, row) + at, to_add);
-      store(s.of_row(grad.products, kBlend, row) + at, h);
-      return sum;
+      flowing[i] = next;
+      erase_sum.add(1, of_erase), add_sum.add(1, of_add);
+      of_erase = scaling.up * of_erase, of_add = scaling.up * of_add;
+      s.publish(kOfOthers, i, of_erase), s.record(s.of_row(out.gates, kErase, row), i, of_erase);
+      s.publish(kOfAdd, i, of_add), s.record(s.of_row(out.gates, kAdd, row), i, of_add);
+      s.record(s.of_row(out.gates, kBlend, row), i, hidden);
+      s.start_row_sum(kOfWeights, i, of_weight);
+    });
+    signal(kAddBias, s.column_sum(add_sum));
+    const float* erase_signal = s.share(signal(kEraseBias, s.column_sum(erase_sum)));
+    const auto erase_value = s.gather_matrix(kEraseValue);
+    barrier();
+    float grad_value = s.apply(erase_signal, erase_value);
+    if (t > 0) {
+      for (int gate = kErase; gate <= (in.lags ? kBlend : kAdd); ++gate)
+        s.prefetch_all(s.of_row(in.gates, gate, row - 1), s.plane);
+      s.prefetch_all(memories.at(t - 1), s.plane);
+      s.prefetch_all(s.vectors(row - 1).base, RoundTape::count(in.rounds) * pitch);
+      s.prefetch_all(in.weights + (row - 1) * s.slots, s.slots);
+      s.prefetch_all(grad.reads + (row - 1) * s.dim, s.dim);
+    }
+    const auto mix = s.gather_plane(s.of_row(in.gates, kMix, row));
+    s.each_batch([&](int first) {
+      const auto terms = s.product(first, kOfOthers, erase_memory);
+      s.each_in_batch(first, [&](int i, int k) { flowing[i].add(scaling.down, terms[k]); });
     });
     barrier();
-    s.template each_patch<Rows>([&](Patch<Rows>& patch) {
-      patch.multiply(grad_add, s.matrix(kAddMix));
-      patch.each_row([&](int i, int, int at) {
-        Quad z = load(s.of_row(in.gates, kMix, row) + at);
-        KT_EACH(c, kQuad) z[c] = patch.sums[i][c] * sigmoid_slope(z[c]);
-        store(grad_mix + at, z);
-        store(s.of_row(grad.products, kMix, row) + at, z);
+
+    Quad mix_sum{};
+    s.each_batch([&](int first) {  // (33)
+      auto of_mix = s.product(first, kOfAdd, add_mix);
+      s.each_in_batch(first, [&](int i, int k) {
+        const Quad z = widen(mix[i]);
+        KT_EACH(c, kQuad) of_mix[k][c] *= sigmoid_slope(z[c]);
+        mix_sum.add(scaling.down, of_mix[k]);
+        s.publish(kOfOthers, i, of_mix[k]), s.record(s.of_row(out.gates, kMix, row), i, of_mix[k]);
       });
     });
+    const float* mix_signal = s.share(signal(kMixBias, s.column_sum(mix_sum)));
+    const auto mix_value = s.gather_matrix(kMixValue);
     barrier();
-    s.template each_patch<Rows>([&](Patch<Rows>& patch) {
-      patch.start_from(grad_hidden);
-      patch.multiply(grad_add, s.matrix(kAddMemory));
-      patch.multiply(grad_mix, s.matrix(kMixMemory));
-      patch.multiply(grad_erase, s.matrix(kEraseMemory));
-      const Quad factor = load(scales + patch.column);
-      patch.each_row([&](int i, int, int at) {
-        Quad x = load(blend + at);
-        KT_EACH(c, kQuad) x[c] = clamp_backward(patch.sums[i][c], x[c] * factor[c]);
-        store(grad_hidden + at, x);
+    grad_value += s.apply(mix_signal, mix_value);
+
+    const auto unscaled = s.gather_plane(blend_plane);  // again, to spare registers
+    Quad scale_sum{};
+    s.each_batch([&](int first) {
+      const auto terms = s.product(first, kOfAdd, add_memory, kOfOthers, mix_memory);
+      s.each_in_batch(first, [&](int i, int k) {
+        const Quad b = widen(unscaled[i]);
+        Quad g = flowing[i];
+        g.add(scaling.down, terms[k]);
+        KT_EACH(c, kQuad) {
+          g[c] = clamp_backward(g[c], b[c] * scales[c]);
+          scale_sum[c] += g[c] * b[c];
+          g[c] *= scales[c];
+        }
+        flowing[i] = g;
       });
     });
-    barrier();
 
-    s.sum_down(s.partials(0), grad_erase);
-    s.sum_down(s.partials(1), grad_mix);
-    s.sum_down(s.partials(2), grad_add);
-    s.sum_down(s.partials(3), s.slots, [&](Quad& sum, int, int at) {
-      const Quad g = load(grad_hidden + at), b = load(blend + at);
-      KT_EACH(c, kQuad) sum[c] += g[c] * b[c];
-    });
-    barrier();
-    float erase_sum = 0, mix_sum = 0, grad_scale = 0, grad_pooled = 0, grad_pool_bias = 0;
-    if (s.owns_column) {
-      signals[kEraseBias * pitch] = erase_sum = s.total(s.partials(0));
-      signals[kMixBias * pitch] = mix_sum = s.total(s.partials(1));
-      signals[kAddBias * pitch] = s.total(s.partials(2));
-      grad_scale = s.total(s.partials(3));
-    }
-    float grad_value = s.apply_vector(erase_sum, kEraseValue);
-    grad_value += s.apply_vector(mix_sum, kMixValue);
-    for (int r = in.rounds - 1; r >= 0; --r) {
-      float grad_gate = 0;
-      if (s.owns_column) {
-        grad_gate = scale_backward(grad_scale, *tape.scale(r), in.delta2, *tape.memory_gate(r));
-        signals[(kRoundSignals + r) * pitch] = grad_gate;
-      }
-      grad_value += s.apply_vector(grad_gate, kMemoryGate);
-      if (s.owns_column) {
-        const float before =
-            scale_backward(grad_value, *tape.value(r), in.delta1, *tape.value_gate(r));
-        grad_pool_bias += before;
-        grad_pooled += before * *tape.scale(r);
-        grad_scale += before * *tape.pooled();
-      }
-    }
-    if (j < s.dim) grad.values[row * s.dim + j] = grad_value;
-    if (s.owns_column) signals[kPoolBiasSignal * pitch] = grad_pool_bias, spare[j] = grad_pooled;
-    barrier();
-
-    float *grad_memory = flowing.at(t), *grad_blend = s.hot(0);
-    s.sum_along(grad.pool + row * s.slots, [&](int n, int column, int at) {
-      const Quad b = load(blend + at), from_pool = load(spare + column),
-                 factor = load(scales + column);
-      Quad g = load(grad_hidden + at);
-      float sum = 0;
-      KT_EACH(c, kQuad) {
-        g[c] = g[c] * factor[c] + in.pool[n] * from_pool[c];
-        sum += from_pool[c] * b[c];
-      }
-      if (in.lags) {
-        KT_EACH(c, kQuad) g[c] *= sigmoid_slope(b[c]);
-        store(grad_blend + at, g);
-        store(blend_out.at(t) + at, g);
-        g = load(grad_memory + at);
-      }
-      g.add(weights[n], load(grad_reads + column));
-      store(grad_memory + at, g);
-      return sum;
-    });
-    barrier();
-    if (in.lags) {
-      s.sum_down(s.partials(0), grad_blend);
-      for (int lag = 0; lag <= in.lags; ++lag) {
-        float* earlier = flowing.at(t - lag);
-        s.template each_patch<Rows>([&](Patch<Rows>& patch) {
-          // The oldest memory takes over the plane that held this step's incoming gradient.
-          if (lag < in.lags) patch.start_from(earlier);
-          patch.multiply(grad_blend, s.matrix(kHistory + lag));
-          patch.each_row([&](int i, int, int at) { store(earlier + at, patch.sums[i]); });
-        });
-      }
+    const auto memory_gate = s.gather_matrix(kMemoryGate);
+    const float pooled = tape.pooled()[j];
+    RoundRecord earlier = RoundRecord::of(tape, in.rounds - 1, j);
+    float grad_scale = s.column_sum(scale_sum), grad_pooled = 0, grad_pool_bias = 0;
+    KT_NO_UNROLL
+    for (int r = in.rounds - 1; r >= 0; --r) {  // (30, 31)
+      const RoundRecord round = earlier;
+      earlier = RoundRecord::of(tape, r - 1, j);
+      const float* gate_signal = s.share(signal(
+          kRoundSignals + r, scale_backward(grad_scale, round.scale, in.delta2, round.memory_gate)));
       barrier();
+      grad_value += s.apply(gate_signal, memory_gate);
+      const float before = scale_backward(grad_value, round.value, in.delta1, round.value_gate);
+      grad_pool_bias += before;
+      grad_pooled += before * round.scale;
+      grad_scale += before * pooled;
     }
-    if (s.owns_column) signals[kHistoryBias * pitch] = in.lags ? s.total(s.partials(0)) : 0;
+    if (j < s.dim && s.writes_column) grad.values[row * s.dim + j] = grad_value;
+    signal(kPoolBiasSignal, grad_pool_bias);
+
+    const auto pool = s.gather_slots(in.pool);
+    const auto memory = s.gather_plane(memories.at(t));
+    const Quad grad_read = s.load_columns(grad.reads + row * s.dim), from_pool = s.spread(grad_pooled);
+    Quad history_sum{};
+    s.each_row([&](int i) {
+      const Quad b = widen(unscaled[i]);
+      flowing[i].add(pool[i], from_pool);
+      s.start_row_sum(kOfPool, i, dot(from_pool, b));
+      if (in.lags) KT_EACH(c, kQuad) flowing[i][c] *= sigmoid_slope(b[c]);
+      if (in.lags) history_sum.add(1, flowing[i]);
+    });
+    s.each_row([&](int i) { s.add_to_row_sum(kOfWeights, i, dot(grad_read, widen(memory[i]))); });
+    signal(kHistoryBias, s.column_sum(history_sum));
+    barrier();
+    s.store_row_sums(kOfWeights, grad.weights + row * s.slots);
+    s.store_row_sums(kOfPool, grad.pool + row * s.slots);
+
+    if (in.lags) {  // (29)
+      const Scaling history = s.scaling_for([&](int i) { return flowing[i]; });
+      if (thread_index() == 0) *blend_scales.at(t) = history.down;
+      s.each_row([&](int i) {
+        const Quad of_blend = history.up * flowing[i];
+        s.publish(kOfOthers, i, of_blend), s.record(blends.at(t), i, of_blend);
+      });
+      barrier();
+      s.advance_history(flowing, kOfOthers, 0, Quad{}, history.down);
+    }
+    s.each_row([&](int i) { flowing[i].add(weights[i], grad_read); });  // (20)
+    if constexpr (!Products::kScalesGradients) barrier();  // else the next scaling_for has one
   }
-  s.store_state(flowing, 0, grad.incoming);
+  s.store_state(flowing, grad.incoming, 0);
+  for (int age = 1; age <= in.lags; ++age) s.store_state(s.stored_field(age), grad.incoming, age);
   clear_padding(grad.weights, span, s.slots);
   clear_padding(grad.pool, span, s.slots);
   clear_padding(grad.values, span, s.dim);
   clear_padding(grad.signals, span, signal_floats);
-  for (int index = kErase; index <= kBlend; ++index)
-    clear_padding(s.of_row(grad.products, index, 0), span, s.plane);
+  clear_padding(out.scales, span, 1);
   if (!in.lags) return;
-  clear(blend_out.at(-in.lags), in.lags * s.plane);
-  clear(blend_out.at(span.stop - span.start), (span.end - span.stop + 1) * s.plane);
+  clear(blend_scales.at(-in.lags), in.lags);
+  clear(blend_scales.at(span.stop - span.start), span.end - span.stop + 1);
 }
 
 }  // namespace ktfast

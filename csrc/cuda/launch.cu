@@ -1,13 +1,17 @@
 // Chooses each kernel's variant and block shape, within a T4's limits on every GPU.
 #include "launch.h"
 
+#include <algorithm>
+#include <type_traits>
+
+#include "hyper_matrices.h"
 #include "hyper_scan.h"
 #include "memory_scan.h"
 
 namespace ktfast {
 namespace {
 
-constexpr int kSharedLimit = 64 * 1024, kFloat = sizeof(float);
+constexpr int kFloat = sizeof(float);
 
 // About 128 threads a block leaves several blocks for each SM. Many slots take 256, since
 // narrower blocks would mean more partial sums of the weights' gradient.
@@ -18,33 +22,108 @@ MemoryShape memory_shape(int slots, int dim) {
   return {slot_groups, static_cast<int>(ceil_div(groups, parts)), parts};
 }
 
-struct HyperShape {
-  bool small, on_chip;
-  int bytes;
+template <class Products>
+struct Variant {
+  using Type = Products;
+  static bool fits(int slots, int dim) {
+    return slots <= Products::kRows * kRowStep && dim <= Products::kMostColumns;
+  }
 };
 
-// Patches of 2 rows keep more threads busy on a small plane; those of 5 load less on a large one.
-constexpr int kSmallRows = 2, kLargeRows = 5;
+// Calls body(Variant) for the first that fits, or else the last.
+template <class Products, class... Others, class Body>
+auto with_first_fit(int slots, int dim, Body body) {
+  if constexpr (sizeof...(Others) > 0)
+    if (!Variant<Products>::fits(slots, dim)) return with_first_fit<Others...>(slots, dim, body);
+  return body(Variant<Products>{});
+}
 
-HyperShape hyper_shape(int slots, int dim, int partials) {
-  const bool small = ceil_div(slots, kSmallRows) * ceil_div(dim, kQuad) <= kHyperThreads;
-  const bool on_chip = hyper_shared_floats(slots, dim, partials, true) * kFloat <= kSharedLimit;
-  return {small, on_chip, hyper_shared_floats(slots, dim, partials, on_chip) * kFloat};
+// The papers' sizes, 20 x 50 and 50 x 100, set the variants' bounds.
+template <class Element, class Body>
+auto with_products(int slots, int dim, Body body) {
+  if constexpr (std::is_same_v<Element, Half>)
+    return with_first_fit<TensorProducts<3, 64>, TensorProducts<7, 64>, TensorProducts<7, 112>>(
+        slots, dim, body);
+  else
+    return with_first_fit<FloatProducts<3, 64>, FloatProducts<7, 128>, FloatProducts<0, kMaxSize>>(
+        slots, dim, body);
+}
+
+template <class Products>
+using BandFor = std::conditional_t<std::is_same_v<typename Products::Element, Half>,
+                                   TensorBand<Products::kMostColumns>, FloatBand>;
+
+template <class Element>
+int hyper_shared_bytes(int slots, int dim) {
+  return with_products<Element>(slots, dim, [&](auto variant) {
+    using Products = typename decltype(variant)::Type;
+    const HyperLayout<Products> layout({0, 0, slots, dim});
+    return std::max({layout.shared_bytes(), staged_bytes<BandFor<Products>>(layout.pitch),
+                     staged_bytes<FloatBand>(layout.pitch)});
+  });
+}
+
+template <class Element>
+int64_t workspace_floats(const Problem& problem, int lags, bool backward) {
+  return with_products<Element>(problem.slots, problem.dim, [&](auto variant) {
+    const HyperLayout<typename decltype(variant)::Type> layout(problem);
+    return backward ? GateTape<Element>::end(problem, layout, lags)
+                    : problem.students * layout.student_floats(lags);
+  });
+}
+
+template <class Element>
+void launch_forward(const Launch& launch, const Problem& problem, const HyperInputsOf<Element>& in,
+                    const float* state, const ScanOutputs& out) {
+  with_products<Element>(problem.slots, problem.dim, [&](auto variant) {
+    using Products = typename decltype(variant)::Type;
+    const HyperLayout<Products> layout(problem);
+    launch_kernel(launch, hyper_forward_kernel<Products>, problem.students,
+                  threads_for(layout.pitch), layout.shared_bytes(), problem, in, state, out);
+  });
+}
+
+template <class Band>
+void launch_outer_sums(const Launch& launch, const OuterSums<typename Band::Element>& job) {
+  launch_kernel(launch, outer_sums_kernel<Band>,
+                job.parts * job.count * ceil_div(job.pitch, Band::kHeight), threads_for(job.pitch),
+                staged_bytes<Band>(job.pitch), job);
+}
+
+template <class Element>
+void launch_backward(const Launch& launch, const Problem& problem, const HyperInputsOf<Element>& in,
+                     const HyperGradients& grad) {
+  with_products<Element>(problem.slots, problem.dim, [&](auto variant) {
+    using Products = typename decltype(variant)::Type;
+    const HyperLayout<Products> layout(problem);
+    launch_kernel(launch, hyper_backward_kernel<Products>, problem.students,
+                  threads_for(layout.pitch), layout.shared_bytes(), problem, in, grad);
+    const GateTape<Element> gates(problem, layout, in.lags, in.workspace);
+    const int parts = hyper_parts(launch, problem);
+    launch_outer_sums<BandFor<Products>>(
+        launch, plane_matrices(problem, in, grad, gates, layout.pitch, parts));
+    launch_outer_sums<FloatBand>(launch, vector_matrices(problem, in, grad, layout.pitch, parts));
+  });
 }
 
 }  // namespace
 
-int lanes(const Launch&) { return kQuad; }
+int lanes(const Launch&) { return kWarpColumns; }
 int checkpoint_interval() { return kCudaInterval; }
 int memory_parts(const Launch&, const Problem& problem) {
   return memory_shape(problem.slots, problem.dim).parts;
 }
 
-std::array<int, 4> shared_bytes(int slots, int dim) {
+int half_pitch(int slots, int dim) {
+  return with_products<Half>(slots, dim, [&](auto variant) {
+    return variant.fits(slots, dim) ? decltype(variant)::Type::pitch_for(dim) : 0;
+  });
+}
+
+int shared_bytes(int slots, int dim) {
   const MemoryShape shape = memory_shape(slots, dim);
-  return {shape.forward_floats() * kFloat, shape.backward_floats() * kFloat,
-          hyper_shape(slots, dim, kForwardPartials).bytes,
-          hyper_shape(slots, dim, kBackwardPartials).bytes};
+  return std::max({shape.forward_floats() * kFloat, shape.backward_floats() * kFloat,
+                   hyper_shared_bytes<float>(slots, dim), hyper_shared_bytes<Half>(slots, dim)});
 }
 
 void memory_forward(const Launch& launch, const Problem& problem, const MemoryInputs& in,
@@ -61,27 +140,32 @@ void memory_backward(const Launch& launch, const Problem& problem, const MemoryI
                 shape.backward_floats() * kFloat, problem, shape, in, grad);
 }
 
-int64_t hyper_workspace(const Launch&, const Problem& problem, int lags) {
-  return problem.students * workspace_planes(lags) * problem.slots * padded(problem.dim);
+// A part for each SM, unless that would leave the parts too short to repay adding them up.
+int hyper_parts(const Launch& launch, const Problem& problem) {
+  constexpr int kFewestRows = 512;
+  return std::clamp<int64_t>(problem.rows * problem.slots / kFewestRows, 1, multiprocessors(launch));
+}
+
+int64_t hyper_workspace(const Problem& problem, int lags, bool half, bool backward) {
+  return (half ? workspace_floats<Half> : workspace_floats<float>)(problem, lags, backward);
 }
 
 void hyper_forward(const Launch& launch, const Problem& problem, const HyperInputs& in,
                    const float* state, const ScanOutputs& out) {
-  const HyperShape shape = hyper_shape(problem.slots, problem.dim, kForwardPartials);
-  const auto kernel = !shape.on_chip ? hyper_forward_kernel<kLargeRows, false>
-                      : shape.small  ? hyper_forward_kernel<kSmallRows, true>
-                                     : hyper_forward_kernel<kLargeRows, true>;
-  launch_kernel(launch, kernel, problem.students, kHyperThreads, shape.bytes, problem, in, state,
-                out);
+  launch_forward(launch, problem, in, state, out);
+}
+void hyper_forward(const Launch& launch, const Problem& problem, const HyperInputsOf<Half>& in,
+                   const float* state, const ScanOutputs& out) {
+  launch_forward(launch, problem, in, state, out);
 }
 
 void hyper_backward(const Launch& launch, const Problem& problem, const HyperInputs& in,
                     const HyperGradients& grad) {
-  const HyperShape shape = hyper_shape(problem.slots, problem.dim, kBackwardPartials);
-  const auto kernel = !shape.on_chip ? hyper_backward_kernel<kLargeRows, false>
-                      : shape.small  ? hyper_backward_kernel<kSmallRows, true>
-                                     : hyper_backward_kernel<kLargeRows, true>;
-  launch_kernel(launch, kernel, problem.students, kHyperThreads, shape.bytes, problem, in, grad);
+  launch_backward(launch, problem, in, grad);
+}
+void hyper_backward(const Launch& launch, const Problem& problem, const HyperInputsOf<Half>& in,
+                    const HyperGradients& grad) {
+  launch_backward(launch, problem, in, grad);
 }
 
 }  // namespace ktfast

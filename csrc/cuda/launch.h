@@ -1,12 +1,18 @@
 // What the CUDA back end offers besides kernels.h.
 #pragma once
 
-#include <array>
+#include "../kernels.h"
 
 namespace ktfast {
 
-// The dynamic shared memory that the launchers ask for, in bytes, which ptxas does not report:
-// erase/add forward and backward, then hypernetwork forward and backward.
-std::array<int, 4> shared_bytes(int slots, int dim);
+// The hypernetwork on tensor cores. Its P is half_pitch(), which is 0 for sizes that do not fit.
+int half_pitch(int slots, int dim);
+void hyper_forward(const Launch&, const Problem&, const HyperInputsOf<Half>&, const float* state,
+                   const ScanOutputs&);
+void hyper_backward(const Launch&, const Problem&, const HyperInputsOf<Half>&,
+                    const HyperGradients&);
+
+// The most dynamic shared memory that any kernel asks for, in bytes, which ptxas does not report.
+int shared_bytes(int slots, int dim);
 
 }  // namespace ktfast

@@ -1,107 +1,89 @@
-// How a block of kHyperThreads divides a plane [N, P]: for products, for sums down the columns,
-// and for sums along the slots' rows.
+// How a block divides a plane [N, P], and its products plane @ matrix in float32.
+//
+// A warp takes 16 columns, and each of its threads 4 of those in every 8th row. So a warp needs
+// only its own columns of a matrix, and a sum down the columns never leaves it. tensor_cores.h has
+// a class with the same members.
 #pragma once
 
 #include "simd.h"
 
 namespace ktfast {
 
-constexpr int kHyperThreads = 256, kPartialFloats = kHyperThreads * kQuad;
-static_assert(kMaxSize <= kHyperThreads, "each column needs a thread of its own");
+constexpr int kWarpColumns = 16, kRowStep = kWarp * kQuad / kWarpColumns;
 
-// Rows x 4 elements of a plane, held by one thread. Rows past the last slot repeat it, unstored.
-template <int Rows>
-struct Patch {
-  int first, column, slots, pitch;
-  Quad sums[Rows];
+KT_INLINE constexpr int threads_for(int pitch) { return pitch / kWarpColumns * kWarp; }
 
-  KT_DEVICE int offset(int i) const { return lesser(first + i, slots - 1) * pitch; }
-  KT_DEVICE void fill(const Quad& x) { KT_EACH(i, Rows) sums[i] = x; }
-  KT_DEVICE void start_from(const float* plane) {
-    KT_EACH(i, Rows) sums[i] = load(plane + offset(i) + column);
-  }
+struct Place {
+  const int warp = thread_index() / kWarp, lane = thread_index() % kWarp;
+  const int first_row = lane / kQuad, column = warp * kWarpColumns + lane % kQuad * kQuad;
 
-  // sums += plane @ matrix. A warp reads a row of the matrix in one piece, and the plane by
-  // broadcast; the block's warps share the matrix through L1.
-  KT_DEVICE void multiply(const float* plane, const float* matrix) {
-    KT_UNROLL_TWICE
-    for (int k = 0; k < pitch; k += kQuad) {
-      Quad right[kQuad];
-      KT_EACH(c, kQuad) right[c] = load_constant(matrix + (k + c) * pitch + column);
-      KT_EACH(i, Rows) {
-        const Quad left = load(plane + offset(i) + k);
-        KT_EACH(c, kQuad) sums[i].add(left[c], right[c]);
-      }
-    }
-  }
-
-  // body(row of the patch, slot, offset in a plane)
-  template <class Body>
-  KT_DEVICE void each_row(Body body) const {
-    KT_EACH(i, Rows) if (first + i < slots) body(i, first + i, (first + i) * pitch + column);
-  }
+  // The plane's row that is the thread's i-th.
+  KT_DEVICE int slot(int i) const { return first_row + i * kRowStep; }
 };
 
-struct Planes {
-  const int slots, pitch, groups;  // groups of 4 columns
-  const int parts, part, column;   // a thread sums every parts-th row of its group
+// A thread has `Rows` rows of planes up to `MostColumns` wide. With Rows 0 it has any number.
+template <int Rows, int MostColumns>
+struct FloatProducts : Place {
+  using Element = float;
+  static constexpr int kRows = Rows, kMostColumns = MostColumns;
+  static constexpr int kBatch = Rows ? Rows : 4;    // rows of a thread that are multiplied at once
+  static constexpr int kAhead = Rows == 3 ? 4 : 2;  // quads of the matrix's rows in flight
+  static constexpr bool kScalesGradients = false;
 
-  KT_DEVICE Planes(int slots, int dim)
-      : slots(slots),
-        pitch(padded(dim)),
-        groups(pitch / kQuad),
-        parts(kHyperThreads / groups),
-        part(thread_index() / groups),
-        column(thread_index() % groups * kQuad) {}
+  KT_INLINE static int pitch_for(int dim) { return round_up(dim, kWarpColumns); }
+  KT_INLINE static int rows_for(int slots) {
+    return Rows ? Rows : round_up(slots, kBatch * kRowStep) / kRowStep;
+  }
+  // An operand is stored by groups of 4 columns, so that a warp reads 128 bytes in one piece. Two
+  // spare quads keep the groups that it writes out of each other's banks.
+  KT_INLINE static int group_stride(int slots) { return (rows_for(slots) * kRowStep + 2) * kQuad; }
+  KT_INLINE static int operand_size(int slots, int dim) {
+    return pitch_for(dim) / kQuad * group_stride(slots);
+  }
+  KT_INLINE static constexpr int scratch_floats() { return 0; }
 
-  template <int Rows, class Body>
-  KT_DEVICE void each_patch(Body body) const {
+  const int pitch, depth, stride;
+
+  KT_DEVICE FloatProducts(int slots, int dim, float*)
+      : pitch(pitch_for(dim)), depth(round_up(dim, kQuad)), stride(group_stride(slots)) {}
+
+  KT_DEVICE static float tanh(float x) { return tanhf(x); }
+
+  KT_DEVICE float* in_operand(float* operand, int i) const {
+    return operand + column / kQuad * stride + slot(i) * kQuad;
+  }
+
+  // Matrices stay where they are: each element is read once for a batch, well before its use.
+  using Right = const float*;
+  KT_DEVICE Right right(const float* matrix) const { return matrix + column; }
+
+  using Sums = Array<Quad, kBatch>;
+  KT_DEVICE Sums zeros() const { return {}; }
+
+  // sums += operand @ matrix, for the batch that starts at the thread's row `first`.
+  KT_DEVICE void multiply(Sums& sums, int first, const float* operand, Right matrix) const {
+    Array<Array<float4, kQuad>, kAhead> ring;
+    const auto fetch = [&](int stage, int k) {
+      KT_EACH(c, kQuad) ring[stage][c] = load_constant(matrix + (k + c) * pitch);
+    };
+    static_assert(kAhead * kQuad <= kWarpColumns, "the first fetches must stay within a matrix");
+    KT_EACH(stage, kAhead) fetch(stage, stage * kQuad);
+    const float* left = operand + slot(first) * kQuad;
     KT_NO_UNROLL
-    for (int index = thread_index(); index / groups * Rows < slots; index += kHyperThreads) {
-      Patch<Rows> patch{index / groups * Rows, index % groups * kQuad, slots, pitch, {}};
-      body(patch);
+    for (int start = 0; start < depth; start += kAhead * kQuad) {
+      KT_EACH(stage, kAhead) {
+        const int k = start + stage * kQuad;
+        if (k >= depth) break;
+        Array<Quad, kBatch> factors;
+        KT_EACH(i, kBatch) factors[i] = load(left + stage * stride + i * kRowStep * kQuad);
+        KT_EACH(i, kBatch) KT_EACH(c, kQuad) sums[i].add(factors[i][c], widen(ring[stage][c]));
+        fetch(stage, lesser(k + kAhead * kQuad, depth - kQuad));
+      }
+      left += kAhead * stride;
     }
   }
 
-  // body(offset in a plane), in the thread's own group of columns.
-  template <class Body>
-  KT_DEVICE void each_quad(Body body) const {
-    if (part < parts)
-      for (int n = part; n < slots; n += parts) body(n * pitch + column);
-  }
-
-  // The first half of a sum down the columns: body(sum, row, offset) adds one row's term. After
-  // a barrier, total() gives column thread_index().
-  template <class Body>
-  KT_DEVICE void sum_down(float* partials, int rows, Body body) const {
-    if (part >= parts) return;
-    Quad sum{};
-    for (int row = part; row < rows; row += parts) body(sum, row, row * pitch + column);
-    store(partials + part * pitch + column, sum);
-  }
-  KT_DEVICE void sum_down(float* partials, const float* plane) const {
-    sum_down(partials, slots, [&](Quad& sum, int, int at) { sum.add(1, load(plane + at)); });
-  }
-  // x @ matrix
-  KT_DEVICE void weigh(float* partials, const float* x, const float* matrix, int rows) const {
-    sum_down(partials, rows,
-             [&](Quad& sum, int row, int at) { sum.add(x[row], load(matrix + at)); });
-  }
-  KT_DEVICE float total(const float* partials) const {
-    return strided_sum(partials + thread_index(), parts, pitch);
-  }
-
-  // out[slot] = the sum of body(slot, column, offset) along the slot's row, a warp to a slot.
-  template <class Body>
-  KT_DEVICE void sum_along(float* out, Body body) const {
-    const int lane = thread_index() % kWarp;
-    for (int n = thread_index() / kWarp; n < slots; n += kHyperThreads / kWarp) {
-      float sum = 0;
-      for (int j = lane * kQuad; j < pitch; j += kWarp * kQuad) sum += body(n, j, n * pitch + j);
-      sum = warp_sum(sum);
-      if (lane == 0) out[n] = sum;
-    }
-  }
+  KT_DEVICE Array<Quad, kBatch> finish(const Sums& sums) const { return sums; }
 };
 
 }  // namespace ktfast

@@ -62,7 +62,7 @@ struct MemoryThread {
         slot(slot_group * kQuad),
         column(first_column + column_group * kQuad),
         owns_tile(slot_group < shape.slot_groups),
-        staged(shared_memory()) {}
+        staged(reinterpret_cast<float*>(shared_memory())) {}
 
   KT_DEVICE float* partials() const { return staged + kCudaInterval * shape.staged_row(Vectors); }
   KT_DEVICE Quad weights(int step) const {
@@ -89,7 +89,7 @@ struct MemoryThread {
     KT_EACH(c, kQuad) if (inside(n, c)) corner[n * problem.dim + c] = tile.slot[n][c];
   }
   KT_DEVICE float* checkpoint(const MemoryInputs& in, int64_t row, int n) const {
-    return in.checkpoints + (row / kCudaInterval * problem.slots + slot + n) * padded(problem.dim) +
+    return in.checkpoints + (row / kCudaInterval * problem.slots + slot + n) * round_up(problem.dim, kQuad) +
            column;
   }
 

@@ -1,4 +1,4 @@
-// Four neighbouring floats, moved 16 bytes at a time, and helpers for a whole block.
+// Four neighbouring numbers, moved in one access, and helpers for a whole block.
 #pragma once
 
 #include <device.h>
@@ -11,24 +11,63 @@ namespace ktfast {
 
 constexpr int kWarp = 32, kQuad = 4;
 
-struct Quad {
-  float lane[kQuad];
+// An array that stays in registers as long as its indices are constants.
+template <class T, int Count>
+struct Array {
+  T element[Count];
 
-  KT_DEVICE float& operator[](int i) { return lane[i]; }
-  KT_DEVICE float operator[](int i) const { return lane[i]; }
-  KT_DEVICE void add(float factor, const Quad& x) { KT_EACH(c, kQuad) lane[c] += factor * x[c]; }
+  KT_DEVICE T& operator[](int i) { return element[i]; }
+  KT_DEVICE const T& operator[](int i) const { return element[i]; }
 };
 
-KT_DEVICE Quad as_quad(float4 x) { return {{x.x, x.y, x.z, x.w}}; }
-KT_DEVICE Quad load(const float* p) { return as_quad(load16(p)); }
-// For memory that no thread writes while the kernel runs.
-KT_DEVICE Quad load_constant(const float* p) { return as_quad(load16_constant(p)); }
-KT_DEVICE void store(float* p, const Quad& x) { store16(p, {x[0], x[1], x[2], x[3]}); }
+struct alignas(16) Quad : Array<float, kQuad> {
+  KT_DEVICE void add(float factor, const Quad& x) {
+    KT_EACH(c, kQuad) element[c] += factor * x[c];
+  }
+};
 
-KT_INLINE int padded(int size) { return (size + kQuad - 1) / kQuad * kQuad; }
+KT_DEVICE Quad operator*(float factor, Quad x) {
+  KT_EACH(c, kQuad) x[c] *= factor;
+  return x;
+}
 
-KT_DEVICE float warp_sum(float x) {
-  KT_EACH(level, 5) x += shuffle_xor(x, 1 << level);
+KT_DEVICE float dot(const Quad& x, const Quad& y) {
+  float sum = 0;
+  KT_EACH(c, kQuad) sum += x[c] * y[c];
+  return sum;
+}
+
+// Four floats or four halves, as they were loaded, become a Quad when they are needed.
+KT_DEVICE Quad widen(float4 x) { return {{{x.x, x.y, x.z, x.w}}}; }
+KT_DEVICE Quad widen(uint2 x) {
+  const float2 low = unpack_halves(x.x), high = unpack_halves(x.y);
+  return {{{low.x, low.y, high.x, high.y}}};
+}
+template <class Element>
+KT_DEVICE auto narrow(const Quad& x) {
+  if constexpr (sizeof(Element) == sizeof(float))
+    return float4{x[0], x[1], x[2], x[3]};
+  else
+    return uint2{pack_halves(x[0], x[1]), pack_halves(x[2], x[3])};
+}
+
+template <class Element>
+KT_DEVICE Quad load(const Element* p) {
+  return widen(load_words(p));
+}
+template <class Element>
+KT_DEVICE void store(Element* p, const Quad& x) {
+  store_words(p, narrow<Element>(x));
+}
+
+KT_INLINE constexpr int round_up(int size, int step) { return (size + step - 1) / step * step; }
+
+// The largest of the block's numbers, which are not negative. `warps` has room for one a warp.
+KT_DEVICE float block_max(float x, float* warps) {
+  KT_EACH(level, 5) x = fmaxf(x, shuffle_xor(x, 1 << level));
+  if (thread_index() % kWarp == 0) warps[thread_index() / kWarp] = x;
+  barrier();
+  for (int warp = 0; warp < thread_count() / kWarp; ++warp) x = fmaxf(x, warps[warp]);
   return x;
 }
 

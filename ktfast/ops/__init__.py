@@ -8,6 +8,7 @@ from ktfast.ops.scans import (
     memory_scan,
     memory_scan_packed,
     set_tape_budget,
+    tensor_cores,
 )
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "memory_scan_packed",
     "reference",
     "set_tape_budget",
+    "tensor_cores",
 ]

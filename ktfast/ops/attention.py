@@ -1,15 +1,15 @@
 """AKT's monotonic attention over packed windows: fused on a CPU, and in PyTorch elsewhere."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.functional import embedding, pad
 
-from ktfast.ops import backends
+from ktfast.ops import backends, derivatives
 
 BLOCK = 25  # the reference's queries at a time; blocks skip the future and the windows that ended
 
@@ -22,7 +22,8 @@ def monotonic_attention(
     The keys are the queries too, and `rates [heads]` say how fast scores fade with distance. When
     `strict`, a step does not attend to itself, so a window's first step reads zero.
     """
-    run = _Fused.apply if keys.is_cpu and keys.dtype is torch.float32 else reference
+    is_fused = keys.is_cpu and keys.dtype is torch.float32 and not derivatives.are_transformed()
+    run = _Fused.apply if is_fused else reference
     return run(keys, values, rates, lengths, strict)
 
 
@@ -71,6 +72,7 @@ def _launch(
     backend, (rows, dim), heads = backends.backend_for(reads.device), reads.shape, len(inputs[2])
     spans = torch.from_numpy(np.stack([np.cumsum(lengths) - lengths, lengths]))
     starts, counts = (backend.address(each, lengths.shape, torch.int64) for each in spans)
+    inputs = [each.contiguous() for each in inputs]
     wide = rows, dim // heads * heads
     shapes = wide, wide, (heads,), wide, wide, wide, (len(lengths), heads)
     backend.kernels.attention(
@@ -86,17 +88,18 @@ class _Fused(torch.autograd.Function):
     def forward(
         ctx: Any, keys: Tensor, values: Tensor, rates: Tensor, lengths: NDArray, strict: bool
     ) -> Tensor:
-        inputs = [each.contiguous() for each in (keys, values, rates)]
-        ctx.save_for_backward(*inputs)
+        ctx.save_for_backward(keys, values, rates)
         ctx.lengths, ctx.strict = lengths, strict
         reads = backends.backend_for(keys.device).empty(values.shape)
-        _launch(inputs, reads, [None] * 3, lengths, strict)
+        _launch([keys, values, rates], reads, [None] * 3, lengths, strict)
         return reads
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        keys, values, rates = ctx.saved_tensors
+        keys, values, rates = inputs = ctx.saved_tensors
+        if derivatives.backward_is_differentiated():
+            plain = partial(reference, lengths=ctx.lengths, strict=ctx.strict)
+            return *derivatives.backward_of(plain, inputs, grad), None, None
         shapes = keys.shape, values.shape, (len(ctx.lengths), len(rates))
         grads = [*map(backends.backend_for(grad.device).empty, shapes)]
         _launch([keys, values, rates], grad.contiguous(), grads, ctx.lengths, ctx.strict)

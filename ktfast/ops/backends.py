@@ -38,19 +38,34 @@ class Backend:
         """The row length of the kernels' own buffers."""
         return (dim + self._lanes - 1) // self._lanes * self._lanes
 
+    def half_pitch(self, slots: int, dim: int) -> int:
+        """The same on tensor cores, or 0 where the hypernetwork cannot use them."""
+        return 0 if self.is_cpu else self.kernels.half_pitch(int(slots), int(dim))
+
     def launch(self) -> tuple[int, int, int, int]:
         if self.device.type == "cuda":
             return 1, 0, self.device.index, torch.cuda.current_stream(self.device).cuda_stream
         return torch.get_num_threads(), self.isa, 0, 0
 
+    def run(self, kernel: str, *arguments: object) -> None:
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                getattr(self.kernels, kernel)(*arguments)
+        else:
+            getattr(self.kernels, kernel)(*arguments)
+
+    def is_capturing(self) -> bool:
+        """Whether launches are going into a CUDA graph."""
+        return self.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
     def width(self) -> int:
         """About how many students it takes to keep the device busy."""
         return 2 * torch.get_num_threads() if self.is_cpu else 256
 
-    def empty(self, shape: Sequence[int]) -> Tensor:
-        if self.is_cpu and math.prod(shape) >= buffers.SMALLEST:
+    def empty(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
+        if self.is_cpu and dtype is torch.float32 and math.prod(shape) >= buffers.SMALLEST:
             return buffers.empty(shape)
-        return torch.empty(shape, dtype=torch.float32, device=self.device)
+        return torch.empty(shape, dtype=dtype, device=self.device)
 
     def address(
         self, tensor: Tensor | None, shape: Sequence[int], dtype: torch.dtype = torch.float32
@@ -111,11 +126,7 @@ def _best(device: torch.device) -> Backend:
         return cpu_backend(os.environ.get("KTFAST_ISA") or instruction_sets()[-1])
     kernels = cuda_kernels()
     if kernels is None:
-        raise RuntimeError(
-            "this build of ktfast has no CUDA kernels. Put nvcc on PATH, unset KTFAST_CUDA_ARCHS, "
-            "and run `pip install --force-reinstall --no-deps --no-cache-dir .` in ktfast's "
-            "source folder; or use the CPU (--device cpu)"
-        )
+        raise RuntimeError(f"this build of ktfast has no CUDA kernels. {cpu_kernels.cuda_note}")
     return Backend(kernels, device, "fused CUDA")
 
 

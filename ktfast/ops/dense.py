@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from ktfast.ops import backends, checks
+from ktfast.ops import backends, checks, derivatives
 
 OWN_PRODUCT = backends.cpu_kernels.is_amd()
 FEWEST_MULTIPLY_ADDS, FEWEST_DROPPED = 1 << 23, 1 << 14  # to repay the fixed cost of a call
@@ -25,6 +24,7 @@ def _is_plain(x: Tensor) -> bool:
         and x.is_cpu
         and x.dtype is torch.float32
         and not torch.is_autocast_enabled("cpu")
+        and not derivatives.are_transformed()
     )
 
 
@@ -53,14 +53,13 @@ class _Linear(torch.autograd.Function):
         return _product(x, weight.T, over_rows=False, bias=bias)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        x, weight = ctx.saved_tensors
-        return (
-            _product(grad, weight, over_rows=False),
-            _product(grad, x, over_rows=True),
-            grad.reshape(-1, len(weight)).sum(0) if ctx.needs_input_grad[2] else None,
-        )
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = inputs = ctx.saved_tensors
+        if derivatives.backward_is_differentiated():
+            grads = derivatives.backward_of(nn.functional.linear, inputs, grad)
+        else:
+            grads = _product(grad, weight, over_rows=False), _product(grad, x, over_rows=True)
+        return *grads, grad.reshape(-1, len(weight)).sum(0) if ctx.needs_input_grad[2] else None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,11 @@ from torch import Tensor
 from ktfast.ops import backends, checks
 
 Shape = tuple[int, ...]
+
+
+class Buffer(NamedTuple):
+    shape: Shape
+    dtype: torch.dtype = torch.float32
 
 
 class Call:
@@ -78,29 +83,43 @@ class Kernel(ABC):
     def state_shape(self, state: Tensor, students: int) -> Shape:
         return (students, *state.shape[-self.state_ndim :])
 
+    def on_tensor_cores(self, state: Tensor, settings: Sequence[Any]) -> bool:
+        return False
+
+    def in_float32(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """The same rows, parameters and settings, but for any request for tensor cores."""
+        return inputs
+
     @abstractmethod
-    def tape_shapes(
+    def reference(self, state: Tensor, lengths: Tensor | None, *inputs: Any) -> tuple[Tensor, ...]:
+        """The op in plain PyTorch."""
+
+    @abstractmethod
+    def sample(self, call: Call, normal: Callable[..., Tensor], rows: int) -> list[Any]:
+        """Tame random inputs and settings that take the kernel that `call` takes."""
+
+    @abstractmethod
+    def tape(
         self, state: Tensor, length: int, students: int, settings: Sequence[Any]
-    ) -> list[Shape]:
+    ) -> list[Buffer]:
         """What forward saves for backward, for `length` rows."""
 
     def tape_bytes(self, state: Tensor, length: int, students: int, settings: Sequence[Any]) -> int:
-        return 4 * sum(map(math.prod, self.tape_shapes(state, length, students, settings)))
+        parts = self.tape(state, length, students, settings)
+        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in parts)
 
     def tape_addresses(self, call: Call, tape: Sequence[Tensor]) -> list[int]:
         if not tape:
             return [0] * self.tape_count
-        shapes = self.tape_shapes(call.state, call.length, call.students, call.settings)
-        return [call.backend.address(part, shape) for part, shape in zip(tape, shapes, strict=True)]
+        parts = self.tape(call.state, call.length, call.students, call.settings)
+        return [call.backend.address(each, *part) for each, part in zip(tape, parts, strict=True)]
 
     def forward(self, call: Call, record: bool) -> tuple[Tensor, ...]:
         """The reads, the last state and, when recording, the tape."""
         empty = call.backend.empty
-        reads, state, tape = empty(call.values_shape), empty(call.state_shape), []
-        if record:
-            tape = [
-                *map(empty, self.tape_shapes(call.state, call.length, call.students, call.settings))
-            ]
+        reads, state = empty(call.values_shape), empty(call.state_shape)
+        parts = self.tape(call.state, call.length, call.students, call.settings) if record else []
+        tape = [empty(*part) for part in parts]
         self.run_forward(call, tape, reads, state)
         return reads, state, *tape
 

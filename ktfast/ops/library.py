@@ -6,17 +6,23 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from ktfast.ops.kernel import Call, Kernel
+from ktfast.ops import derivatives, first_use
+from ktfast.ops.kernel import Buffer, Call, Kernel
 from ktfast.ops.replay import Replay
 
 Tensors = tuple[Tensor, ...]
 _library = torch.library.Library("ktfast", "DEF")
+
+
+class Scan(NamedTuple):
+    kernel: Kernel
+    inference: Any
+    differentiable: Any  # takes a budget in bytes first
 
 
 def _define(
@@ -34,42 +40,58 @@ def _define(
     return getattr(torch.ops.ktfast, name).default
 
 
-def register(kernel: Kernel) -> tuple[Any, Any]:
-    """Returns the inference op and the differentiable one, which takes a byte budget first."""
+def register(kernel: Kernel) -> Scan:
     tapes, tensors = kernel.tape_count, kernel.tensor_count
 
     def students(lengths: Tensor | None, weights: Tensor) -> int:
         return (weights if lengths is None else lengths).shape[0]
 
-    def tape_shapes(
+    def tape_within(
         budget: int, state: Tensor, lengths: Tensor | None, inputs: Sequence[Any]
-    ) -> list[tuple[int, ...]]:
+    ) -> list[Buffer]:
         """Empty when the tape would exceed the budget."""
         length = math.prod(inputs[0].shape[:-1])
         sizes = state, length, students(lengths, inputs[0]), inputs[tensors:]
-        return kernel.tape_shapes(*sizes) if kernel.tape_bytes(*sizes) <= budget else []
+        return kernel.tape(*sizes) if kernel.tape_bytes(*sizes) <= budget else []
+
+    def blank(tape: list[Buffer], state: Tensor) -> list[Tensor]:
+        parts = tape or [Buffer((0,))] * tapes
+        return [state.new_empty(shape, dtype=dtype) for shape, dtype in parts]
+
+    def checked(state: Tensor, lengths: Tensor | None, inputs: Sequence[Any]) -> tuple[Call, bool]:
+        """The call to make, and whether it is the one asked for.
+
+        A compiled graph has fixed the tape's form by the time that the tensor cores fail their
+        check. So float32 then leaves that tape blank, and its backward replays.
+        """
+        call = Call(kernel, state, lengths, inputs)
+        if first_use.passes(kernel, call):
+            return call, True
+        return checked(state, lengths, kernel.in_float32(inputs))[0], False
 
     def infer(state: Tensor, lengths: Tensor | None, *inputs: Any) -> Tensors:
-        return kernel.forward(Call(kernel, state, lengths, inputs), record=False)
+        return kernel.forward(checked(state, lengths, inputs)[0], record=False)
 
     def fake_infer(state: Tensor, lengths: Tensor | None, *inputs: Any) -> Tensors:
         shape = kernel.state_shape(state, students(lengths, inputs[0]))
         return state.new_empty(inputs[1].shape), state.new_empty(shape)
 
     def forward(budget: int, state: Tensor, lengths: Tensor | None, *inputs: Any) -> Tensors:
-        if tape_shapes(budget, state, lengths, inputs):
-            return kernel.forward(Call(kernel, state, lengths, inputs), record=True)
-        return *infer(state, lengths, *inputs), *(state.new_empty(0) for _ in range(tapes))
+        call, as_asked = checked(state, lengths, inputs)
+        tape = tape_within(budget, state, lengths, inputs)
+        if tape and as_asked:
+            return kernel.forward(call, record=True)
+        return *kernel.forward(call, record=False), *blank(tape, state)
 
     def fake_forward(budget: int, state: Tensor, lengths: Tensor | None, *inputs: Any) -> Tensors:
-        shapes = tape_shapes(budget, state, lengths, inputs) or [(0,)] * tapes
-        return *fake_infer(state, lengths, *inputs), *map(state.new_empty, shapes)
+        tape = tape_within(budget, state, lengths, inputs)
+        return *fake_infer(state, lengths, *inputs), *blank(tape, state)
 
     def backward(grad_reads: Tensor, grad_state: Tensor, *others: Any) -> Tensors:
         tape, (budget, state, lengths, *inputs) = others[:tapes], others[tapes:]
-        call = Call(kernel, state, lengths, inputs)
+        call, as_asked = checked(state, lengths, inputs)
         grad_reads, grad_state = grad_reads.contiguous(), grad_state.contiguous()
-        if tape[0].ndim > 1:
+        if tape[0].ndim > 1 and as_asked:
             grad_state, *grads = kernel.backward(call, tape, grad_reads, grad_state)
         else:
             grad_state, *grads = Replay(kernel, call, budget, grad_reads).backward(grad_state)
@@ -85,7 +107,6 @@ def register(kernel: Kernel) -> tuple[Any, Any]:
         ctx.mark_non_differentiable(*output[2:])
         ctx.set_materialize_grads(False)  # or autograd would fill a gradient as large as the tape
 
-    @once_differentiable
     def differentiate(
         ctx: Any, grad_reads: Tensor | None, grad_state: Tensor | None, *_: None
     ) -> tuple[Tensor | None, ...]:
@@ -95,9 +116,16 @@ def register(kernel: Kernel) -> tuple[Any, Any]:
             grad_reads = torch.zeros_like(values)
         if grad_state is None:
             grad_state = state.new_zeros(kernel.state_shape(state, students(lengths, weights)))
-        grad_state, *grads = backward_op(
-            grad_reads, grad_state, *saved[:tapes], ctx.budget, *saved[tapes:], *ctx.settings
-        )
+        if derivatives.backward_is_differentiated():
+            grad_state, *grads = derivatives.backward_of(
+                lambda state, *inputs: kernel.reference(state, lengths, *inputs, *ctx.settings),
+                (state, *saved[tapes + 2 :]),
+                (grad_reads, grad_state),
+            )
+        else:
+            grad_state, *grads = backward_op(
+                grad_reads, grad_state, *saved[:tapes], ctx.budget, *saved[tapes:], *ctx.settings
+            )
         return None, grad_state, None, *grads, *[None] * len(ctx.settings)
 
     named = [f"Tensor {name}" for name in (*kernel.rows, *kernel.parameters)]
@@ -114,4 +142,4 @@ def register(kernel: Kernel) -> tuple[Any, Any]:
         f"{kernel.name}_backward", [*incoming, *budgeted], 1 + tensors, backward, fake_backward
     )
     torch.library.register_autograd(forward_op, differentiate, setup_context=save, lib=_library)
-    return inference_op, forward_op
+    return Scan(kernel, inference_op, forward_op)

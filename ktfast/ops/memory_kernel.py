@@ -1,12 +1,12 @@
 """Calls the compiled erase/add memory. csrc/kernels.h defines each buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from ktfast.ops import backends
-from ktfast.ops.kernel import Call, Kernel, Shape
+from ktfast.ops import backends, reference
+from ktfast.ops.kernel import Buffer, Call, Kernel
 
 
 class MemoryKernel(Kernel):
@@ -15,14 +15,19 @@ class MemoryKernel(Kernel):
     state_ndim = 2
     tape_count = 1
 
-    def tape_shapes(
+    def reference(self, state: Tensor, lengths: Tensor | None, *inputs: Any) -> tuple[Tensor, ...]:
+        return reference.in_either_layout(reference.memory_scan, inputs, state, lengths)
+
+    def sample(self, call: Call, normal: Callable[..., Tensor], rows: int) -> list[Any]:
+        erase, add = normal(2, rows, call.dim)
+        return [normal(rows, call.slots).softmax(1), erase.sigmoid(), add.tanh()]
+
+    def tape(
         self, state: Tensor, length: int, students: int, settings: Sequence[Any]
-    ) -> list[Shape]:
-        backend = backends.backend_for(state.device)
+    ) -> list[Buffer]:
+        backend, (slots, dim) = backends.backend_for(state.device), state.shape[-2:]
         interval = backend.kernels.checkpoint_interval
-        return [
-            ((length + interval - 1) // interval, state.shape[-2], backend.pitch(state.shape[-1]))
-        ]
+        return [Buffer(((length + interval - 1) // interval, slots, backend.pitch(dim)))]
 
     def _inputs(self, call: Call, tape: Sequence[Tensor]) -> tuple[int, ...]:
         address = call.backend.address
@@ -36,9 +41,8 @@ class MemoryKernel(Kernel):
         )
 
     def run_forward(self, call: Call, tape: Sequence[Tensor], reads: Tensor, state: Tensor) -> None:
-        call.backend.kernels.memory_forward(
-            call.launch, call.problem, self._inputs(call, tape), call.output_addresses(reads, state)
-        )
+        inputs, outputs = self._inputs(call, tape), call.output_addresses(reads, state)
+        call.backend.run("memory_forward", call.launch, call.problem, inputs, outputs)
 
     def backward(
         self, call: Call, tape: Sequence[Tensor], grad_reads: Tensor, grad_state: Tensor
@@ -48,7 +52,8 @@ class MemoryKernel(Kernel):
         partials = call.weights_shape if parts == 1 else (parts, *call.weights_shape)
         shapes = partials, call.values_shape, call.values_shape, call.state_shape
         weights, erase, add, memory = grads = [*map(backend.empty, shapes)]
-        backend.kernels.memory_backward(
+        backend.run(
+            "memory_backward",
             call.launch,
             call.problem,
             self._inputs(call, tape),

@@ -4,6 +4,7 @@ Equation numbers are those of Tsutsumi, Guo, Kinoshita and Ueno (IEEE TLT, 2024)
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -108,6 +109,24 @@ def _scan(
         reads.append(read)
         state = after
     return torch.stack(reads, 1), state
+
+
+def in_either_layout(
+    scan: Callable[..., tuple[Tensor, Tensor]],
+    rows: Sequence[Tensor],
+    state: Tensor,
+    lengths: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """`scan(*rows, state, lengths=lengths)` at full precision, for padded or packed rows."""
+    device, packed = state.device, rows[0].ndim == 2
+    if packed and lengths is not None:
+        steps = torch.arange(max(lengths.tolist(), default=0), device=device)
+        live = steps < lengths.to(device)[:, None]
+        rows = [row.new_zeros(*live.shape, row.shape[-1]).index_put((live,), row) for row in rows]
+    can_autocast = torch.amp.is_autocast_available(device.type)
+    with torch.autocast(device.type, enabled=False) if can_autocast else nullcontext():
+        reads, state = scan(*rows, state, lengths=lengths)
+    return reads[live] if packed else reads, state
 
 
 def memory_scan(

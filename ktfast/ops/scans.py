@@ -1,20 +1,35 @@
 """The public ops: check the arguments once, then run a kernel or the reference."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import partial
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ktfast.ops import backends, checks, hyper_kernel, library, reference
+from ktfast.ops import backends, checks, derivatives, first_use, hyper_kernel, library, reference
 from ktfast.ops.memory_kernel import MemoryKernel
 from ktfast.ops.reference import HyperParameters
 
-_MEMORY_OPS = library.register(MemoryKernel())
-_HYPER_OPS = library.register(hyper_kernel.HyperKernel())
+_MEMORY = library.register(MemoryKernel())
+_HYPER = library.register(hyper_kernel.HyperKernel())
 _tape_budget = 1 << 30
+_this_thread = threading.local()
+
+
+@contextmanager
+def tensor_cores(enabled: bool = True) -> Iterator[None]:
+    """Within this, in this thread, `hyper_scan` does or does not use a GPU's tensor cores.
+
+    Elsewhere it uses them under autocast. Unlike autocast, this changes no other operation, and so
+    needs no `GradScaler`. Backward follows its forward call.
+    """
+    previous, _this_thread.tensor_cores = getattr(_this_thread, "tensor_cores", None), enabled
+    try:
+        yield
+    finally:
+        _this_thread.tensor_cores = previous
 
 
 def set_tape_budget(size: int) -> int:
@@ -95,9 +110,7 @@ def _memory_scan(
     students, slots, dim = checks.sizes(op, weights, "erase", erase, lengths, packed)
     checks.like(op, "add", add, weights, erase.shape)
     checks.like(op, "memory", memory, weights, (slots, dim), (students, slots, dim))
-    if _is_fused(weights):
-        return _fused(_MEMORY_OPS, [memory, weights, erase, add], lengths)
-    return _stepwise(op, reference.memory_scan, [weights, erase, add], memory, lengths)
+    return _scan(op, _MEMORY, [memory, weights, erase, add], lengths)
 
 
 def _hyper_scan(
@@ -118,61 +131,39 @@ def _hyper_scan(
     checks.like(
         op, "state", state, weights, memory, (students, *memory), (students, lags + 1, *memory)
     )
-    if not _is_fused(weights):
-        parameters = HyperParameters._make(
-            p if p is None else _at_least_single(p) for p in parameters
-        )
-        scan = partial(reference.hyper_scan, parameters=parameters, rounds=rounds, deltas=deltas)
-        return _stepwise(op, scan, [weights, values], state, lengths)
     if state.ndim < 4:
         state = reference.with_lags(state, lags)
     tensors = [state, weights, values, *hyper_kernel.stack(parameters)]
-    return _fused(_HYPER_OPS, tensors, lengths, rounds, *deltas)
+    return _scan(op, _HYPER, tensors, lengths, rounds, *deltas, _wants_tensor_cores(weights))
 
 
-def _is_fused(weights: Tensor) -> bool:
-    return weights.dtype is not torch.float64 and (
-        weights.is_cpu or backends.has_kernels(weights.device)
-    )
+def _wants_tensor_cores(weights: Tensor) -> bool:
+    wanted = getattr(_this_thread, "tensor_cores", None)
+    if wanted is None:
+        wanted = torch.is_autocast_enabled("cpu" if weights.is_cpu else "cuda")
+    return bool(wanted) and not first_use.without_tensor_cores
 
 
 def _at_least_single(tensor: Tensor) -> Tensor:
     return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
-def _fused(
-    ops: tuple[Any, Any], tensors: list[Tensor], lengths: Tensor | None, *settings: float
+def _scan(
+    op: str, scan: library.Scan, tensors: list[Tensor], lengths: Tensor | None, *settings: Any
 ) -> tuple[Tensor, Tensor]:
     """`tensors` are the state, the rows and the parameters."""
-    dtype = tensors[2].dtype
+    weights, dtype = tensors[1], tensors[2].dtype
     state, *inputs = map(_at_least_single, tensors)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-        reads, state = ops[1](_tape_budget, state, lengths, *inputs, *settings)[:2]
+    if (
+        dtype is torch.float64
+        or not (weights.is_cpu or backends.has_kernels(weights.device))
+        or derivatives.are_transformed()
+    ):
+        if lengths is not None and not torch.compiler.is_compiling():
+            checks.length_values(op, lengths, weights.shape[:-1])
+        reads, state = scan.kernel.reference(state, lengths, *inputs, *settings)
+    elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        reads, state = scan.differentiable(_tape_budget, state, lengths, *inputs, *settings)[:2]
     else:
-        reads, state = ops[0](state, lengths, *inputs, *settings)
-    return reads if dtype is torch.float32 else reads.to(dtype), state
-
-
-def _stepwise(
-    op: str,
-    scan: Callable[..., tuple[Tensor, Tensor]],
-    rows: list[Tensor],
-    state: Tensor,
-    lengths: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    dtype, device, packed = rows[1].dtype, state.device, rows[0].ndim == 2
-    rows = [_at_least_single(each) for each in rows]
-    if lengths is not None and not torch.compiler.is_compiling():
-        checks.length_values(op, lengths, rows[0].shape[:-1])
-    if packed and lengths is not None:
-        live = (
-            torch.arange(max(lengths.tolist(), default=0), device=device)
-            < lengths.to(device)[:, None]
-        )
-        rows = [
-            each.new_zeros(*live.shape, each.shape[-1]).index_put((live,), each) for each in rows
-        ]
-    can_autocast = torch.amp.is_autocast_available(device.type)
-    with torch.autocast(device.type, enabled=False) if can_autocast else nullcontext():
-        reads, state = scan(*rows, _at_least_single(state), lengths=lengths)
-    return (reads[live] if packed else reads).to(dtype), state
+        reads, state = scan.inference(state, lengths, *inputs, *settings)
+    return reads if reads.dtype is dtype else reads.to(dtype), state

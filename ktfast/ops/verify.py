@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ktfast import ops
-
-TOLERANCE = 1e-4
+from ktfast.ops.accuracy import HALF_TOLERANCE, TOLERANCE, relative_error
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,11 @@ class Case:
     packed: bool = False
     shared: bool = False  # one first memory for all students
     deltas: tuple[float, float] = (1.3, 1.4)
+    half: bool = False  # on tensor cores
+
+    @property
+    def tolerance(self) -> float:
+        return HALF_TOLERANCE if self.half else TOLERANCE
 
     def inputs(self, seed: int = 0) -> dict[str, Tensor]:
         generator = torch.Generator().manual_seed(seed)
@@ -64,15 +68,10 @@ class Case:
             return scan(inputs["weights"], inputs["erase"], inputs["add"], inputs["state"], lengths)
         fields: list[Any] = [inputs.get(name) for name in ops.HyperParameters._fields]
         scan = ops.hyper_scan_packed if self.packed else ops.hyper_scan
-        return scan(
-            inputs["weights"],
-            inputs["values"],
-            inputs["state"],
-            ops.HyperParameters(*fields),
-            self.rounds,
-            self.deltas,
-            lengths=lengths,
-        )
+        rows = inputs["weights"], inputs["values"]
+        parameters = ops.HyperParameters(*fields)
+        with ops.tensor_cores(self.half):
+            return scan(*rows, inputs["state"], parameters, self.rounds, self.deltas, lengths=lengths)
 
 
 def differentiate(
@@ -87,14 +86,6 @@ def differentiate(
     return {"reads": reads.detach(), "last state": state.detach()} | dict(
         zip(leaves, grads, strict=True)
     )
-
-
-def relative_error(got: Tensor, expected: Tensor) -> float:
-    """Norm-relative; infinite for a NaN or a wrong shape."""
-    if got.shape != expected.shape or not got.isfinite().all() or not expected.isfinite().all():
-        return float("inf")
-    expected = expected.detach().cpu().double()
-    return float((got.detach().cpu().double() - expected).norm() / expected.norm().clamp(min=1e-30))
 
 
 def errors(

@@ -22,16 +22,15 @@
 #define KT_DEVICE inline
 #define KT_KERNEL(most_threads) inline
 #define KT_UNROLL
-#define KT_UNROLL_TWICE
 #define KT_NO_UNROLL
 
 namespace ktfast {
 namespace emulator {
 
-constexpr int kLanes = 32, kStackBytes = 32 * 1024;
+constexpr int kLanes = 32, kStackBytes = 64 * 1024;
 
-// What a fiber waits for: kShuffle, kDone, or the source line of a barrier.
-constexpr int kShuffle = -1, kDone = -2;
+// What a fiber waits for: the rest of its warp, the end, or the source line of a barrier.
+constexpr int kWarp = -1, kDone = -2;
 
 struct Fiber {
   ucontext_t context;
@@ -43,7 +42,7 @@ struct Fiber {
 struct Block {
   int64_t index;
   int threads, current;
-  std::vector<float> shared;
+  std::unique_ptr<char, decltype(&std::free)> shared{nullptr, std::free};
   std::unique_ptr<Fiber[]> fibers;
   std::function<void()> kernel;
   ucontext_t scheduler;
@@ -73,7 +72,7 @@ inline int run_warp(int first, bool falling) {
       if (lanes[i].waiting != lanes[0].waiting) throw std::runtime_error("a warp diverged");
       lanes[i].delivered = lanes[i].offered;
     }
-    if (lanes[0].waiting != kShuffle) return lanes[0].waiting;
+    if (lanes[0].waiting != kWarp) return lanes[0].waiting;
   }
 }
 
@@ -93,21 +92,53 @@ inline void run_block(bool falling) {
   }
 }
 
-inline void require_aligned(const float* p) {
-  if (reinterpret_cast<uintptr_t>(p) % 16) std::abort();
+template <class Words>
+Words& aligned(const void* p) {
+  if (reinterpret_cast<uintptr_t>(p) % sizeof(Words)) std::abort();
+  return *static_cast<Words*>(const_cast<void*>(p));
 }
+
+template <class To, class From>
+To same_bits(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+inline const std::vector<float> kHalfValues = [] {
+  std::vector<float> values(1 << 16);
+  for (size_t bits = 0; bits < values.size(); ++bits)
+    values[bits] = same_bits<_Float16, uint16_t>(bits);
+  return values;
+}();
 
 }  // namespace emulator
 
+struct float2 {
+  float x, y;
+};
 struct float4 {
   float x, y, z, w;
+};
+struct uint2 {
+  uint32_t x, y;
 };
 
 inline int thread_index() { return emulator::block.current; }
 inline int thread_count() { return emulator::block.threads; }
 inline int64_t block_index() { return emulator::block.index; }
-inline float* shared_memory() { return emulator::block.shared.data(); }
+inline char* shared_memory() { return emulator::block.shared.get(); }
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+inline int bits_of(float x) { return emulator::same_bits<int>(x); }
+inline float from_bits(int bits) { return emulator::same_bits<float>(bits); }
+
+inline uint32_t pack_halves(float first, float second) {
+  const auto half = [](float x) { return uint32_t{emulator::same_bits<uint16_t, _Float16>(x)}; };
+  return half(first) | half(second) << 16;
+}
+inline float2 unpack_halves(uint32_t word) {
+  return {emulator::kHalfValues[word & 0xffff], emulator::kHalfValues[word >> 16]};
+}
 
 // The tests plant a fault by naming a barrier's line in EMULATOR_SKIP_BARRIER.
 inline int skipped_barrier = 0;
@@ -115,27 +146,85 @@ inline void barrier(int line = __builtin_LINE()) {
   if (line != skipped_barrier) emulator::wait_for(line);
 }
 
-inline float shuffle_xor(float x, int mask) {
+inline void warp_barrier() { emulator::wait_for(emulator::kWarp); }
+
+inline float shuffle(float x, int lane) {
   emulator::block.fibers[thread_index()].offered = x;
-  emulator::wait_for(emulator::kShuffle);
-  return emulator::block.fibers[thread_index() ^ mask].delivered;
+  warp_barrier();
+  return emulator::block.fibers[thread_index() / emulator::kLanes * emulator::kLanes + lane].delivered;
+}
+inline float shuffle_xor(float x, int mask) {
+  return shuffle(x, thread_index() % emulator::kLanes ^ mask);
 }
 
-inline float4 load16(const float* p) {
-  emulator::require_aligned(p);
-  return {p[0], p[1], p[2], p[3]};
+inline float4 load_words(const float* p) { return emulator::aligned<float4>(p); }
+inline uint2 load_words(const Half* p) { return emulator::aligned<uint2>(p); }
+inline float4 load_constant(const float* p) { return load_words(p); }
+inline uint2 load_constant(const Half* p) { return load_words(p); }
+inline void store_words(float* p, float4 x) { emulator::aligned<float4>(p) = x; }
+inline void store_words(Half* p, uint2 x) { emulator::aligned<uint2>(p) = x; }
+inline void prefetch(const void* p) { *static_cast<const volatile char*>(p); }  // for ASan to see
+
+// WMMA, with its rules of alignment. Lane k has 8 rows of column k % 16 of the sums, which is no
+// GPU's order, so a kernel that relied on one would fail here.
+constexpr int kTileSize = 16, kLaneRows = 8;
+
+inline int tile_column() { return thread_index() % kTileSize; }
+inline int tile_row(int i) { return thread_index() % emulator::kLanes / kTileSize * kLaneRows + i; }
+
+template <bool Transposed>
+struct RowsOfTile {
+  float rows[kLaneRows][kTileSize];
+};
+using LeftTile = RowsOfTile<false>;
+using TransposedTile = RowsOfTile<true>;
+struct RightTile {
+  float column[kTileSize];
+};
+struct SumTile {
+  float column[kLaneRows];
+};
+
+template <class T>
+void require_tile(const T* corner, int stride) {
+  if (reinterpret_cast<uintptr_t>(corner) % 32 || stride * sizeof(T) % 16) std::abort();
 }
-inline float4 load16_constant(const float* p) { return load16(p); }
-inline void store16(float* p, float4 x) {
-  emulator::require_aligned(p);
-  p[0] = x.x, p[1] = x.y, p[2] = x.z, p[3] = x.w;
+
+template <bool Transposed>
+void load_tile(RowsOfTile<Transposed>& tile, const Half* corner, int stride) {
+  require_tile(corner, stride);
+  for (int i = 0; i < kLaneRows; ++i)
+    for (int k = 0; k < kTileSize; ++k) {
+      const Half x = corner[Transposed ? k * stride + tile_row(i) : tile_row(i) * stride + k];
+      tile.rows[i][k] = unpack_halves(x.bits).x;
+    }
 }
+inline void load_tile(RightTile& tile, const Half* corner, int stride) {
+  require_tile(corner, stride);
+  for (int k = 0; k < kTileSize; ++k)
+    tile.column[k] = unpack_halves(corner[k * stride + tile_column()].bits).x;
+}
+inline void clear_tile(SumTile& sums) { sums = {}; }
+template <class Left>
+void add_product(SumTile& sums, const Left& left, const RightTile& right) {
+  for (int i = 0; i < kLaneRows; ++i)
+    for (int k = 0; k < kTileSize; ++k) sums.column[i] += left.rows[i][k] * right.column[k];
+}
+inline void scale_tile(SumTile& sums, float factor) {
+  for (float& sum : sums.column) sum *= factor;
+}
+inline void store_tile(float* corner, const SumTile& sums, int stride) {
+  require_tile(corner, stride);
+  for (int i = 0; i < kLaneRows; ++i) corner[tile_row(i) * stride + tile_column()] = sums.column[i];
+}
+
+inline int multiprocessors(const Launch&) { return 3; }
 
 template <class... Arguments>
 void launch_kernel(const Launch&, void (*kernel)(Arguments...), int64_t blocks, int threads,
                    int shared_bytes, Arguments... arguments) {
   using emulator::block;
-  if (threads % emulator::kLanes || threads > 256 || shared_bytes > 64 * 1024)
+  if (threads % emulator::kLanes || threads > 512 || shared_bytes > 64 * 1024)
     throw std::runtime_error("the launch is outside the kernels' bounds or does not fit a T4");
   const char *order = std::getenv("EMULATOR_ORDER"), *skip = std::getenv("EMULATOR_SKIP_BARRIER");
   const bool falling = order && std::string(order) == "falling";
@@ -145,7 +234,9 @@ void launch_kernel(const Launch&, void (*kernel)(Arguments...), int64_t blocks, 
   block.kernel = [&] { kernel(arguments...); };
   for (int64_t i = 0; i < blocks; ++i) {
     block.index = falling ? blocks - 1 - i : i;
-    block.shared = std::vector<float>(shared_bytes / sizeof(float), NAN);
+    void* shared = nullptr;
+    if (posix_memalign(&shared, 128, shared_bytes)) throw std::bad_alloc();
+    block.shared.reset(static_cast<char*>(std::memset(shared, 0xff, shared_bytes)));
     emulator::run_block(falling);
   }
 }

@@ -24,7 +24,7 @@ def device(request, monkeypatch):
     else:
         backend = backends.cpu_backend(request.param)
     empty = backend.empty
-    monkeypatch.setattr(backend, "empty", lambda shape: empty(shape).fill_(torch.nan))
+    monkeypatch.setattr(backend, "empty", lambda *buffer: empty(*buffer).fill_(torch.nan))
     with backends.using(backend):
         yield backend.device
 

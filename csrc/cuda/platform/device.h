@@ -1,7 +1,9 @@
 // Everything the kernels need from CUDA. The tests' emulator has a header of the same name.
 #pragma once
 
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
+#include <mma.h>
 
 #include <stdexcept>
 #include <string>
@@ -12,7 +14,6 @@
 // Asking for one block an SM stops ptxas from spilling registers to fit more.
 #define KT_KERNEL(most_threads) __global__ __launch_bounds__(most_threads, 1)
 #define KT_UNROLL _Pragma("unroll")
-#define KT_UNROLL_TWICE _Pragma("unroll 2")
 #define KT_NO_UNROLL _Pragma("unroll 1")
 
 namespace ktfast {
@@ -21,46 +22,89 @@ KT_DEVICE int thread_index() { return threadIdx.x; }
 KT_DEVICE int thread_count() { return blockDim.x; }
 KT_DEVICE int64_t block_index() { return blockIdx.x; }
 KT_DEVICE void barrier() { __syncthreads(); }
+KT_DEVICE void warp_barrier() { __syncwarp(); }
 KT_DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
-KT_DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+KT_DEVICE float shuffle(float x, int lane) { return __shfl_sync(0xffffffffu, x, lane); }
 
-KT_DEVICE float* shared_memory() {
-  extern __shared__ float4 dynamic[];
-  return reinterpret_cast<float*>(dynamic);
+KT_DEVICE float sigmoid(float x) {
+  float power, result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.442695041f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1.0f + power));
+  return result;
 }
 
-// One 16-byte access each.
-KT_DEVICE float4 load16(const float* p) { return *reinterpret_cast<const float4*>(p); }
-KT_DEVICE float4 load16_constant(const float* p) {
-  return __ldg(reinterpret_cast<const float4*>(p));
+KT_DEVICE int bits_of(float x) { return __float_as_int(x); }
+KT_DEVICE float from_bits(int bits) { return __int_as_float(bits); }
+
+// Two float16 numbers in a word, the first in its low half.
+KT_DEVICE uint32_t pack_halves(float first, float second) {
+  const __half2 pair = __floats2half2_rn(first, second);
+  return reinterpret_cast<const uint32_t&>(pair);
 }
-KT_DEVICE void store16(float* p, float4 x) { *reinterpret_cast<float4*>(p) = x; }
+KT_DEVICE float2 unpack_halves(uint32_t word) {
+  return __half22float2(reinterpret_cast<const __half2&>(word));
+}
+
+KT_DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) char dynamic[];
+  return dynamic;
+}
+
+// One access each, of 8 or 16 bytes. `load_constant` is for memory that no thread writes while the
+// kernel runs.
+KT_DEVICE float4 load_words(const float* p) { return *reinterpret_cast<const float4*>(p); }
+KT_DEVICE uint2 load_words(const Half* p) { return *reinterpret_cast<const uint2*>(p); }
+KT_DEVICE float4 load_constant(const float* p) { return __ldg(reinterpret_cast<const float4*>(p)); }
+KT_DEVICE uint2 load_constant(const Half* p) { return __ldg(reinterpret_cast<const uint2*>(p)); }
+KT_DEVICE void store_words(float* p, float4 x) { *reinterpret_cast<float4*>(p) = x; }
+KT_DEVICE void store_words(Half* p, uint2 x) { *reinterpret_cast<uint2*>(p) = x; }
+KT_DEVICE void prefetch(const void* p) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(p)));
+}
+
+// 16 x 16 tiles, each spread over a warp in an order that WMMA keeps to itself. A tile in memory
+// starts at a multiple of 32 bytes, and its rows are a multiple of 16 bytes apart.
+namespace wmma = nvcuda::wmma;
+using LeftTile = wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major>;
+using TransposedTile = wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major>;
+using RightTile = wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major>;
+using SumTile = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
+
+template <class Operand>
+KT_DEVICE void load_tile(Operand& tile, const Half* corner, int stride) {
+  wmma::load_matrix_sync(tile, reinterpret_cast<const __half*>(corner), stride);
+}
+KT_DEVICE void clear_tile(SumTile& sums) { wmma::fill_fragment(sums, 0.0f); }
+template <class Left>
+KT_DEVICE void add_product(SumTile& sums, const Left& left, const RightTile& right) {
+  wmma::mma_sync(sums, left, right, sums);
+}
+KT_DEVICE void scale_tile(SumTile& sums, float factor) {
+  KT_UNROLL
+  for (int i = 0; i < sums.num_elements; ++i) sums.x[i] *= factor;
+}
+KT_DEVICE void store_tile(float* corner, const SumTile& sums, int stride) {
+  wmma::store_matrix_sync(corner, sums, stride, wmma::mem_row_major);
+}
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess)
     throw std::runtime_error(std::string("ktfast CUDA kernel: ") + cudaGetErrorString(status));
 }
 
-// Makes a device current and then puts the caller's back.
-class DeviceGuard {
- public:
-  explicit DeviceGuard(int device) : wanted_(device) {
-    check(cudaGetDevice(&previous_));
-    if (previous_ != wanted_) check(cudaSetDevice(wanted_));
-  }
-  ~DeviceGuard() {
-    if (previous_ != wanted_) cudaSetDevice(previous_);
-  }
+inline int multiprocessors(const Launch& launch) {
+  int count;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, launch.device));
+  return count;
+}
 
- private:
-  int wanted_, previous_;
-};
-
+// Python has made launch.device current through PyTorch, whose guard makes no context on the device
+// that it returns to; cudaSetDevice would.
 template <class... Arguments>
 void launch_kernel(const Launch& launch, void (*kernel)(Arguments...), int64_t blocks, int threads,
                    int shared_bytes, Arguments... arguments) {
   if (blocks == 0) return;
-  const DeviceGuard guard(launch.device);
+  check(cudaSetDevice(launch.device));
   if (shared_bytes > 48 * 1024)  // always the same value, so concurrent callers do not lower it
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 64 * 1024));
   kernel<<<blocks, threads, shared_bytes, static_cast<cudaStream_t>(launch.stream)>>>(arguments...);
