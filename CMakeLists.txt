@@ -13,6 +13,10 @@ find_package(Threads REQUIRED)
 # No link-time optimisation, which would mix code built for different instruction sets.
 pybind11_add_module(_cpu NO_EXTRAS csrc/cpu/module.cpp csrc/cpu/launch.cpp csrc/cpu/practice.cpp)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
+# Why there are no CUDA kernels. A header takes any punctuation, where a -D flag would not.
+file(CONFIGURE OUTPUT generated/cuda_note.h @ONLY
+     CONTENT "#define KT_CUDA_NOTE R\"note(@KT_CUDA_NOTE@)note\"\n")
+target_include_directories(_cpu PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 if(NOT APPLE) # where a second OpenMP beside PyTorch's aborts the process
   find_package(OpenMP)
   if(OpenMP_CXX_FOUND)

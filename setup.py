@@ -1,8 +1,5 @@
 """Builds the kernels with CMake and Ninja. Everything else is in pyproject.toml."""
 
-import os
-import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,52 +8,49 @@ import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-ARCHITECTURES = os.environ.get("KTFAST_CUDA_ARCHS", "75,80,86,89,90")
+from build_support.plan import Plan, make_plan
+
+CPU, CUDA = Extension("ktfast._cpu", []), Extension("ktfast._cuda", [])
 
 
-def find_nvcc() -> str | None:
-    if ARCHITECTURES.lower() == "off":
-        return None
-    home = os.environ.get("CUDA_HOME")
-    nvcc = shutil.which(f"{home}/bin/nvcc") if home else None
-    nvcc = nvcc or shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
-    if nvcc is None and "KTFAST_CUDA_ARCHS" in os.environ:
-        sys.exit("KTFAST_CUDA_ARCHS is set, but there is no nvcc on PATH or in CUDA_HOME")
-    return nvcc
-
-
-def cuda_options(nvcc: str) -> list[str]:
-    """Machine code for each architecture, and PTX for the newest."""
-    names = re.split(r"[,; ]+", ARCHITECTURES.replace(".", "").strip())
-    if not all(name.isdigit() for name in names):
-        sys.exit(f"KTFAST_CUDA_ARCHS must be 'off' or a list such as 75,90; got {ARCHITECTURES!r}")
-    *older, newest = sorted(set(names), key=int)
-    targets = ";".join([*(f"{name}-real" for name in older), newest])
-    return [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={targets}"]
-
-
-NVCC = find_nvcc()
+def cuda_options(plan: Plan) -> list[str]:
+    if not plan.compiler:
+        return [f"-DKT_CUDA_NOTE={plan.note}"]
+    *older, newest = plan.architectures
+    targets = ";".join([*(f"{each}-real" for each in older), str(newest)])
+    return [f"-DCMAKE_CUDA_COMPILER={plan.compiler.path}", f"-DCMAKE_CUDA_ARCHITECTURES={targets}"]
 
 
 class CMakeBuild(build_ext):
-    def build_extensions(self) -> None:
-        output = Path(self.get_ext_fullpath("ktfast._cpu")).resolve().parent
-        for stale in output.glob("_cuda.*"):
+    def run(self) -> None:
+        self.plan = make_plan()
+        print(self.plan, flush=True)
+        if not self.plan.compiler:
+            self.extensions.remove(CUDA)
+        self.remove_old_cuda()  # from the source folder, in an editable install
+        super().run()
+
+    def output(self) -> Path:
+        return Path(self.get_ext_fullpath(CPU.name)).resolve().parent
+
+    def remove_old_cuda(self) -> None:
+        for stale in self.output().glob("_cuda.*"):
             stale.unlink()
+
+    def build_extensions(self) -> None:
+        self.remove_old_cuda()
         options = [
             "--fresh",
             "-GNinja",
             "-DCMAKE_BUILD_TYPE=Release",
-            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}",
+            f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={self.output()}",
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
-            *(cuda_options(NVCC) if NVCC else []),
+            *cuda_options(self.plan),
         ]
-        subprocess.run(["cmake", "-S.", f"-B{self.build_temp}", *options], check=True)
-        subprocess.run(["cmake", "--build", self.build_temp], check=True)
+        environment = self.plan.compiler.environment() if self.plan.compiler else None
+        for arguments in ["-S.", f"-B{self.build_temp}", *options], ["--build", self.build_temp]:
+            subprocess.run(["cmake", *arguments], env=environment, check=True)
 
 
-setup(
-    ext_modules=[Extension(f"ktfast.{name}", []) for name in ["_cpu", "_cuda"][: 2 if NVCC else 1]],
-    cmdclass={"build_ext": CMakeBuild},
-)
+setup(ext_modules=[CPU, CUDA], cmdclass={"build_ext": CMakeBuild})

@@ -1,4 +1,5 @@
 #include "../bindings.h"
+#include "cuda_note.h"  // written by CMakeLists.txt
 #include "launch.h"
 #include "practice.h"
 
@@ -6,6 +7,7 @@ PYBIND11_MODULE(_cpu, module) {
   using namespace ktfast;
   bind_kernels(module);
   bind_practice(module);
+  module.attr("cuda_note") = KT_CUDA_NOTE;
   module.def("instruction_sets", instruction_sets);
   module.def("is_amd", is_amd);
   module.def(
