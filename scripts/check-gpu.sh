@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# The GPU check: builds, tests, runs compute-sanitizer, benchmarks and trains one fold, offline,
-# with the Python packages that the machine has. Without a GPU it rehearses all it can on the CPU.
+# The GPU check: builds, tests, runs compute-sanitizer, uses every model, benchmarks and trains one
+# fold, offline, with the Python packages and the nvcc that the machine has. Without a GPU it
+# rehearses all it can on the CPU.
 #
 #   scripts/check-gpu.sh [FOLDER]    FOLDER has five folds; by default students are simulated
 #
@@ -21,26 +22,36 @@ step() { # name, seconds allowed, command
   report+=("$name: $result, $((SECONDS - started)) s")
 }
 
-gpu=$(python3 -c 'import torch; print("%d%d" % torch.cuda.get_device_capability() if torch.cuda.is_available() else "")')
-KTFAST_CUDA_ARCHS=${gpu:-75} step build 120 \
-  python3 -m pip install --no-index --no-deps --no-build-isolation --target "$work/site" "$root"
-step kernels 60 python3 -m ktfast info --check
-step tests 150 python3 -m pytest -q "$root"/tests/ops/test_{kernels,large,drop_in}.py \
-  "$root/tests/models/test_contract.py" "$root/tests/usage/test_survival.py" \
-  -k "$([ -n "$gpu" ] && echo '(cuda or gpu or between_devices) and not inductor' || echo 'matches_reference')"
-if [ -n "$gpu" ] && command -v compute-sanitizer >/dev/null; then
+device=$(python3 -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")') || exit
+KTFAST_CUDA_ARCHS=${KTFAST_CUDA_ARCHS:-local} step build 600 \
+  python3 -m pip install --verbose --no-index --no-deps --no-build-isolation --target "$work/site" "$root"
+if [ "$device" = cuda ]; then
+  step cuda-built 60 python3 -c 'import sys, torch, ktfast._cpu as built; sys.exit(built.cuda_note or 0)'
+  cases='(cuda or gpu or between_devices) and not inductor'
+else
+  cases='matches_reference or test_tensor_cores or test_first_use or test_derivatives'
+fi
+step kernels 120 python3 -m ktfast info --check
+
+# test_cuda_source.py has "cuda" in its name, but runs the emulator and needs no GPU.
+ops=(python3 -m pytest -q "$root/tests/ops" "--ignore=$root/tests/ops/test_cuda_source.py")
+step tests 400 "${ops[@]}" "$root/tests/models/test_contract.py" "$root/tests/usage/test_survival.py" -k "$cases"
+if [ "$device" = cuda ] && command -v compute-sanitizer >/dev/null; then
   for tool in memcheck racecheck; do
-    PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$tool" 90 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      --kernel-name kns=ktfast python3 -m pytest -q "$root/tests/ops/test_kernels.py" -k 'matches_reference and cuda'
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$tool" 300 compute-sanitizer --tool "$tool" --error-exitcode 1 \
+      --kernel-name kns=ktfast "${ops[@]}" -k 'matches_reference and cuda'
   done
 else
   report+=("compute-sanitizer: not run; it needs a GPU and the tool on PATH")
 fi
-step bench 300 python3 -m pytest "$root/bench" -k 'target or pykt_step' --out "$out"
+step calls 300 python3 "$root/scripts/check_calls.py" "$device"
+# Until it has read bench/conftest.py, pytest would take a separate folder for a path to tests.
+step bench 400 python3 -m pytest "$root/bench" -k 'target or pykt_step' "--out=$out" "--device=$device"
 if [ -n "$folds" ]; then data=("$folds"/fold*); else
   python3 -m ktfast simulate --out simulated.csv --students 2000 --items 100 --skills 10 && data=(simulated.csv)
 fi
-step fold 150 python3 -m ktfast cv "${data[@]}" --model deep-irt-hn --set slots=50 --set dim=100 --fold 1 --epochs 5
+step fold 150 python3 -m ktfast cv "${data[@]}" --model deep-irt-hn --set slots=50 --set dim=100 \
+  --fold 1 --epochs 5 --device "$device"
 
-printf '%s\n' "" "${report[@]}" "total: $SECONDS s$([ -n "$gpu" ] || echo '; no GPU, so no CUDA kernel ran')" | tee "$out/summary.txt"
+printf '%s\n' "" "${report[@]}" "total: $SECONDS s$([ "$device" = cuda ] || echo '; PyTorch can use no GPU, so no CUDA kernel ran')" | tee "$out/summary.txt"
 exit $status

@@ -4,7 +4,9 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT && cd "$work"
-python3 -m venv venv && export PATH="$work/venv/bin:$PATH"
+source "$root/scripts/venv.sh"
+use_venv "$work/venv"
+export KTFAST_CUDA_ARCHS=${KTFAST_CUDA_ARCHS:-local}
 pip install --quiet build "${KTFAST_TORCH:-torch==2.13.0}"
 git clone --quiet "$root" source
 python -m build --outdir dist source >build.log
