@@ -50,7 +50,7 @@ step bench 400 python3 -m pytest "$root/bench" -k 'target or pykt_step' "--out=$
 if [ -n "$folds" ]; then data=("$folds"/fold*); else
   python3 -m ktfast simulate --out simulated.csv --students 2000 --items 100 --skills 10 && data=(simulated.csv)
 fi
-step fold 150 python3 -m ktfast cv "${data[@]}" --model deep-irt-hn --set slots=50 --set dim=100 \
+step fold 300 python3 -m ktfast cv "${data[@]}" --model deep-irt-hn --set slots=50 --set dim=100 \
   --fold 1 --epochs 5 --device "$device"
 
 printf '%s\n' "" "${report[@]}" "total: $SECONDS s$([ "$device" = cuda ] || echo '; PyTorch can use no GPU, so no CUDA kernel ran')" | tee "$out/summary.txt"

@@ -10,7 +10,7 @@ import pytest
 sys.path.append(str(Path(__file__).parents[2]))  # build_support is not installed
 from build_support import driver, nvcc
 
-# What `nvcc --list-gpu-code` prints, in its order.
+# What each mock prints for --list-gpu-code. The real list is not sorted either.
 CODES = {
     "11.8": "35 37 50 52 53 60 61 62 70 72 75 80 86 87 89 90",
     "12.4": "50 52 53 60 61 62 70 72 75 80 86 87 89 90",
