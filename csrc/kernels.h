@@ -106,7 +106,8 @@ constexpr int kMaxSize = 256, kMaxRounds = 8;
 
 KT_INLINE int matrix_count(int lags) { return kHistory + (lags ? lags + 1 : 0); }
 
-// Element is float, or Half on tensor cores.
+// Element is float, or Half on tensor cores. CUDA keeps each matrix [P, P] and each plane [N, P] of
+// Elements in strips of `lanes` columns, as [P / lanes, P or N, lanes].
 template <class Element>
 struct HyperInputsOf {
   int rounds, lags;

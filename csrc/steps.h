@@ -96,7 +96,7 @@ struct MemoriesOf {
     return base + (ring ? (step + lags) % ring : step + lags) * plane;
   }
   KT_INLINE static MemoriesOf on_tape(Element* tape, int64_t plane, int lags, int64_t student,
-                                    Span span) {
+                                      Span span) {
     return {tape + (span.start + student * (lags + 1)) * plane, plane, lags, 0};
   }
   // With lags + 1 planes, the memory after a step replaces the oldest one that the step read.

@@ -10,7 +10,7 @@
 
 namespace ktfast {
 
-constexpr int kSharedLimit = 64 * 1024, kOperands = 2;
+constexpr int kSharedLimit = 64 * 1024, kOperands = 2, kFewRows = 3;
 
 // Where everything is, for the launcher and the kernels alike. Offsets count floats.
 template <class Products>
@@ -112,16 +112,16 @@ struct HyperBlock : Products {
   int turn = 0;
 
   KT_DEVICE HyperBlock(const Problem& problem, const HyperInputsOf<Element>& in)
-      : Products(problem.slots, problem.dim, shared(0)),
+      : Products(problem.slots, afresh(problem.dim), shared(0)),
         problem(problem),
         in(in),
         layout(problem),
-        slots(problem.slots),
-        dim(problem.dim),
+        slots(afresh(problem.slots)),
+        dim(afresh(problem.dim)),
         plane(slots * pitch),
         j(column + lane / kRowStep),
         writes_column(!(lane & kQuad)),
-        student(block_index()) {}
+        student(afresh(block_index())) {}
 
   // Addresses
 
@@ -133,14 +133,22 @@ struct HyperBlock : Products {
   }
   KT_DEVICE Element* operand(int index) const {
     return reinterpret_cast<Element*>(
-        layout.operands_fit() ? shared(layout.operand(index))
-                              : workspace(layout.field(1 + in.lags) + index * layout.operand_floats));
+        layout.operands_fit()
+            ? shared(layout.operand(index))
+            : workspace(layout.field(1 + in.lags) + index * layout.operand_floats));
   }
   KT_DEVICE const Element* matrix(int index) const { return in.matrices + index * pitch * pitch; }
   KT_DEVICE const float* bias(Bias index) const { return in.biases + index * pitch; }
   KT_DEVICE Element* of_row(Element* planes, int index, int64_t row) const {
     return planes + (index * problem.rows + row) * plane;
   }
+  // The student's entry for `step`, in something shaped like HyperInputs::memories.
+  template <class T>
+  KT_DEVICE T* of_step(T* entries, int size, Span span, int64_t step) const {
+    return MemoriesOf<T>::on_tape(entries, size, in.lags, student, span).at(step);
+  }
+  KT_DEVICE GateTape<Element> gate_tape() const { return {problem, layout, in.lags, in.workspace}; }
+  KT_DEVICE int signal_floats() const { return (kRoundSignals + in.rounds) * pitch; }
   KT_DEVICE RoundTape vectors(int64_t row) const {
     return {in.vectors + row * RoundTape::count(in.rounds) * pitch, in.rounds, pitch};
   }
@@ -149,12 +157,27 @@ struct HyperBlock : Products {
 
   template <class Body>
   KT_DEVICE void each_row(Body body) const {
-    each_batch([&](int first) { each_in_batch(first, [&](int i, int) { body(i); }); });
+    if constexpr (kRows > 0) {
+      KT_EACH(i, kRows) body(i);
+    } else {
+      each_batch([&](int first) { each_in_batch(first, [&](int i, int) { body(i); }); });
+    }
   }
+  // Whether any thread's row i is a slot. Long bodies branch on this, which also keeps ptxas from
+  // interleaving more of them than it has registers for.
+  KT_DEVICE bool is_used(int i) const { return i == 0 || i * kRowStep < slots; }
+  template <class Body>
+  KT_DEVICE void each_used_row(Body body) const {
+    each_row([&](int i) {
+      if (kRows <= kFewRows || is_used(i)) body(i);
+    });
+  }
+  // body(the batch's first row)
   template <class Body>
   KT_DEVICE void each_batch(Body body) const {
     if constexpr (kRows > 0) {
-      KT_EACH(batch, round_up(kRows, kBatch) / kBatch) body(batch * kBatch);
+      KT_EACH(batch, round_up(kRows, kBatch) / kBatch)
+      if (kRows <= kFewRows || is_used(batch * kBatch)) body(batch * kBatch);
     } else {
       KT_NO_UNROLL
       for (int first = 0; first < layout.rows; first += kBatch) body(first);
@@ -191,14 +214,14 @@ struct HyperBlock : Products {
     return gather<kRows>([=](int i) { return slot(i) < slots ? numbers[slot(i)] : 0.0f; });
   }
   KT_DEVICE auto gather_plane(const Element* taped) const {
-    const Element* first = taped + slot(0) * pitch + column;
+    const Element* first = taped + this->in_strips(slots);
     return gather<kRows>([=](int i) {
-      return slot(i) < slots ? load_constant(first + i * kRowStep * pitch)
-                             : decltype(load_constant(first)){};
+      return slot(i) < slots ? load_words(first + i * kWarp * kQuad)
+                             : decltype(load_words(first)){};
     });
   }
   KT_DEVICE void record(Element* taped, int i, const Quad& x) const {
-    if (slot(i) < slots) store(taped + slot(0) * pitch + column + i * kRowStep * pitch, x);
+    if (slot(i) < slots) store(taped + this->in_strips(slots) + i * kWarp * kQuad, x);
   }
   KT_DEVICE void publish(int index, int i, const Quad& x) const {
     store(this->in_operand(operand(index), i), x);
@@ -276,10 +299,10 @@ struct HyperBlock : Products {
   }
   static constexpr int kMatrixRows = Products::kMostColumns / kRowStep;
   KT_DEVICE auto gather_matrix(Matrix index) const {
-    const Element* first = matrix(index) + slot(0) * pitch + column;
+    const Element* first = matrix(index) + this->in_strips(pitch);
     return gather<kMatrixRows>([=](int i) {
-      return i * kRowStep < pitch ? load_constant(first + i * kRowStep * pitch)
-                                  : decltype(load_constant(first)){};
+      return i * kRowStep < pitch ? load_words(first + i * kWarp * kQuad)
+                                  : decltype(load_words(first)){};
     });
   }
   template <class Gathered>

@@ -27,14 +27,22 @@ template <class Element>
 struct OuterSums {
   Factors<Element> factors[kMostFactors];
   int count, matrices, parts, pitch;
-  float* out;  // HyperGradients::matrices
+  int row_stride, strip_stride;  // within a group
+  float* out;                    // HyperGradients::matrices
 };
 
 template <class Element>
 OuterSums<Element> plane_matrices(const Problem& problem, const HyperInputsOf<Element>& in,
                                   const HyperGradients& grad, const GateTape<Element>& tape,
                                   int pitch, int parts) {
-  OuterSums<Element> job{{}, 0, matrix_count(in.lags), parts, pitch, grad.matrices};
+  OuterSums<Element> job{{},
+                         0,
+                         matrix_count(in.lags),
+                         parts,
+                         pitch,
+                         kWarpColumns,
+                         problem.slots * kWarpColumns,
+                         grad.matrices};
   const int plane = problem.slots * pitch;
   const auto add = [&](int matrix, int64_t steps, const Element* grads, const Element* inputs,
                        const float* scales) {
@@ -58,12 +66,18 @@ OuterSums<Element> plane_matrices(const Problem& problem, const HyperInputsOf<El
 template <class Element>
 OuterSums<float> vector_matrices(const Problem& problem, const HyperInputsOf<Element>& in,
                                  const HyperGradients& grad, int pitch, int parts) {
-  OuterSums<float> job{{}, 0, matrix_count(in.lags), parts, pitch, grad.matrices};
+  OuterSums<float> job{{},    0,     matrix_count(in.lags), parts,
+                       pitch, pitch, kWarpColumns,          grad.matrices};
   const RoundTape tape{in.vectors, in.rounds, pitch};
   const auto add = [&](int matrix, int count, int signal, int round) {
-    job.factors[job.count++] = {matrix, count, problem.rows, grad.signals + signal * pitch,
-                                tape.value(round), (kRoundSignals + in.rounds) * pitch,
-                                RoundTape::count(in.rounds) * pitch, nullptr};
+    job.factors[job.count++] = {matrix,
+                                count,
+                                problem.rows,
+                                grad.signals + signal * pitch,
+                                tape.value(round),
+                                (kRoundSignals + in.rounds) * pitch,
+                                RoundTape::count(in.rounds) * pitch,
+                                nullptr};
   };
   add(kEraseValue, 1, kEraseBias, in.rounds);
   add(kMixValue, 1, kMixBias, in.rounds);
@@ -75,6 +89,7 @@ OuterSums<float> vector_matrices(const Problem& problem, const HyperInputsOf<Ele
 struct FloatBand : Place {
   using Element = float;
   static constexpr int kMostColumns = kMaxSize, kHeight = kRowStep * kRowStep, kStagedRows = 32;
+  static constexpr int kBlocks = 1;  // of the widest, on an SM
   KT_INLINE static int grad_stride(int) { return kHeight; }
   KT_INLINE static int input_stride(int pitch) { return pitch; }
 
@@ -101,7 +116,7 @@ struct FloatBand : Place {
 template <int Pitch>
 struct TensorBand : Place {
   using Element = Half;
-  static constexpr int kMostColumns = Pitch, kHeight = Pitch, kStagedRows = 64;
+  static constexpr int kMostColumns = Pitch, kHeight = Pitch, kStagedRows = 64, kBlocks = 2;
   static constexpr int kTiles = Pitch / kTile, kStride = TensorProducts<1, Pitch>::kStride;
   KT_INLINE static int grad_stride(int) { return kStride; }
   KT_INLINE static int input_stride(int) { return kStride; }
@@ -128,17 +143,22 @@ struct TensorBand : Place {
 };
 
 template <class Band>
+KT_INLINE int bands_of(int pitch) {
+  return round_up(pitch, Band::kHeight) / Band::kHeight;
+}
+
+template <class Band>
 KT_INLINE int staged_bytes(int pitch) {
   return Band::kStagedRows * (Band::grad_stride(pitch) + Band::input_stride(pitch)) *
          sizeof(typename Band::Element);
 }
 
 template <class Band>
-KT_KERNEL(threads_for(Band::kMostColumns))
+KT_KERNEL(threads_for(Band::kMostColumns), Band::kBlocks)
 void outer_sums_kernel(OuterSums<typename Band::Element> job) {
   using Element = typename Band::Element;
   constexpr int kLoads = Band::kStagedRows / kRowStep;
-  const int pitch = job.pitch, bands = ceil_div(pitch, Band::kHeight), index = block_index();
+  const int pitch = job.pitch, bands = bands_of<Band>(pitch), index = block_index();
   // Blocks that read the same rows are neighbours, so that they meet in L2.
   const int top = index % bands * Band::kHeight, part = index / bands / job.count;
   const Factors<Element> f = job.factors[index / bands % job.count];
@@ -164,15 +184,16 @@ void outer_sums_kernel(OuterSums<typename Band::Element> job) {
   int group = band.first_row / count, row = band.first_row % count;
   const int group_step = kRowStep / count, row_step = kRowStep % count;
   for (int64_t done = 0; done < int64_t{groups} * count; done += Band::kStagedRows) {
-    using Words = decltype(load_constant(f.grads));
+    using Words = decltype(load_words(f.grads));
     Array<Words, kLoads> grad, input;
     Array<float, kLoads> scale;
     KT_EACH(i, kLoads) {
       const int64_t at = first + lesser(group, groups - 1);
-      const int offset = row * pitch + band.column;
+      const int offset =
+          row * job.row_stride + band.warp * job.strip_stride + band.column % kWarpColumns;
       scale[i] = group >= groups ? 0 : f.scales ? f.scales[at] : 1;
-      grad[i] = in_band ? load_constant(f.grads + at * f.grad_stride + offset) : Words{};
-      input[i] = load_constant(f.inputs + at * f.input_stride + offset);
+      grad[i] = in_band ? load_words(f.grads + at * f.grad_stride + offset) : Words{};
+      input[i] = load_words(f.inputs + at * f.input_stride + offset);
       row += row_step, group += group_step;
       if (row >= count) row -= count, ++group;
     }

@@ -10,17 +10,14 @@
 namespace ktfast {
 
 template <class Products>
-KT_KERNEL(threads_for(Products::kMostColumns))
+KT_KERNEL(threads_for(Products::kMostColumns), 1)
 void hyper_forward_kernel(Problem problem, HyperInputsOf<typename Products::Element> in,
                           const float* state, ScanOutputs out) {
-  using Element = typename Products::Element;
   constexpr int kHidden = 0, kMixed = 1;  // operands; with lags, the memory is kMixed first
-  HyperBlock<Products> s(problem, in);
+  const HyperBlock<Products> s(problem, in);
   const Span span = problem.span(s.student);
   const int64_t steps = span.stop - span.start;
-  const int j = s.j;
-  const bool taped = in.memories, records = taped && s.writes_column;
-  const auto memories = MemoriesOf<Element>::on_tape(in.memories, s.plane, in.lags, s.student, span);
+  const bool taped = in.memories;
   const auto erase_memory = s.right(s.matrix(kEraseMemory));
   const auto mix_memory = s.right(s.matrix(kMixMemory));
   const auto add_memory = s.right(s.matrix(kAddMemory));
@@ -29,11 +26,15 @@ void hyper_forward_kernel(Problem problem, HyperInputsOf<typename Products::Elem
 
   // The memories before step 0 only pass through the tape, the history and the last state.
   for (int64_t t = -in.lags;; ++t) {
+    HyperBlock<Products> s(problem, in);  // anew, so that its addresses take no registers between
+    const int j = s.j;
+    const bool records = taped && s.writes_column;
     if (t <= 0) s.load_state(memory, state, problem.shared_state ? 0 : s.student, -t);
     if (steps - t <= in.lags) s.store_state(memory, out.state, steps - t);
     if (t == steps) break;
     const int64_t row = span.start + greater<int64_t>(t, 0);
-    if (taped) s.each_row([&](int i) { s.record(memories.at(t), i, memory[i]); });
+    if (taped)
+      s.each_row([&](int i) { s.record(s.of_step(in.memories, s.plane, span, t), i, memory[i]); });
     if (steps == 0) continue;
 
     const auto weights = s.gather_slots(in.weights + row * s.slots), pool = s.gather_slots(in.pool);
@@ -137,53 +138,72 @@ struct RoundRecord {
   }
 };
 
+// Stores the incoming state's gradient, and zeroes what belongs to no step.
+template <class Block, class Field>
+KT_DEVICE void finish_backward(const Block& s, const Field& flowing, const HyperGradients& grad) {
+  const Span span = s.problem.span(s.student);
+  s.store_state(flowing, grad.incoming, 0);
+  for (int age = 1; age <= s.in.lags; ++age) s.store_state(s.stored_field(age), grad.incoming, age);
+  clear_padding(grad.weights, span, s.slots);
+  clear_padding(grad.pool, span, s.slots);
+  clear_padding(grad.values, span, s.dim);
+  clear_padding(grad.signals, span, s.signal_floats());
+  const auto out = s.gate_tape();
+  clear_padding(out.scales, span, 1);
+  if (!s.in.lags) return;
+  clear(s.of_step(out.blend_scales, 1, span, -s.in.lags), s.in.lags);
+  clear(s.of_step(out.blend_scales, 1, span, span.stop - span.start), span.end - span.stop + 1);
+}
+
 template <class Products>
-KT_KERNEL(threads_for(Products::kMostColumns))
+KT_KERNEL(threads_for(Products::kMostColumns), 1)
 void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Element> in,
                            HyperGradients grad) {
   using Element = typename Products::Element;
   // Operands. The second is the erase gate's gradient, then the mix gate's, then the blend's.
   constexpr int kOfAdd = 0, kOfOthers = 1;
   constexpr int kOfWeights = 0, kOfPool = 1;  // sets of sums along the rows
-  HyperBlock<Products> s(problem, in);
+  const HyperBlock<Products> s(problem, in);
   const Span span = problem.span(s.student);
-  const int j = s.j, pitch = s.pitch, signal_floats = (kRoundSignals + in.rounds) * pitch;
-  const GateTape<Element> out(problem, s.layout, in.lags, in.workspace);
-  const auto memories = MemoriesOf<Element>::on_tape(in.memories, s.plane, in.lags, s.student, span);
-  const auto blends = MemoriesOf<Element>::on_tape(out.blend, s.plane, in.lags, s.student, span);
-  const auto blend_scales = Memories::on_tape(out.blend_scales, 1, in.lags, s.student, span);
   const auto erase_memory = s.right(s.matrix(kEraseMemory));
   const auto mix_memory = s.right(s.matrix(kMixMemory));
   const auto add_memory = s.right(s.matrix(kAddMemory));
   const auto add_mix = s.right(s.matrix(kAddMix));
   auto flowing = s.field();  // the gradient of the next M, then of H, then of M
 
+  // Rows that are not used may still be in a batch.
+  s.each_row([&](int i) { s.publish(kOfAdd, i, Quad{}), s.publish(kOfOthers, i, Quad{}); });
   s.load_state(flowing, grad.state, s.student, 0);
   for (int age = 1; age <= in.lags; ++age)
     s.load_state(s.stored_field(age), grad.state, s.student, age);
-  for (int64_t row = span.stop - 1, t = row - span.start; t >= 0; --row, --t) {
-    const Element* blend_plane = in.lags ? s.of_row(in.gates, kBlend, row) : memories.at(t);
-    const RoundTape tape = s.vectors(row);
-    const auto signal = [&, signals = grad.signals + row * signal_floats + j](int index, float x) {
-      if (s.writes_column) signals[index * pitch] = x;
+  for (int64_t left = span.stop - span.start; left > 0; --left) {
+    HyperBlock<Products> s(problem, in);  // as in forward
+    const int64_t t = afresh(left) - 1, row = span.start + t;
+    const int j = s.j, pitch = s.pitch;
+    const GateTape<Element> out = s.gate_tape();
+    const auto blend_plane = [&] {
+      return in.lags ? s.of_row(in.gates, kBlend, afresh(row))
+                     : s.of_step(in.memories, s.plane, span, afresh(t));
+    };
+    const auto signal = [&](int index, float x) {
+      if (s.writes_column) grad.signals[afresh(row) * s.signal_floats() + index * pitch + j] = x;
       return x;
     };
     const auto weights = s.gather_slots(in.weights + row * s.slots);
-    const Quad scales = load(tape.scale(in.rounds) + s.column);
-
+    const Quad scales = load(s.vectors(row).scale(in.rounds) + s.column);
     const auto erase = s.gather_plane(s.of_row(in.gates, kErase, row));
     const auto add = s.gather_plane(s.of_row(in.gates, kAdd, row));
-    const auto blend = s.gather_plane(blend_plane);
+    const auto blend = s.gather_plane(blend_plane());
     const Scaling scaling = s.scaling_for([&](int i) { return weights[i] * flowing[i]; });
     if (thread_index() == 0) out.scales[row] = scaling.down;
     Quad erase_sum{}, add_sum{};
-    s.each_row([&](int i) {  // (32, 34, 35)
-      const Quad e = widen(erase[i]), a = widen(add[i]);
-      Quad hidden = widen(blend[i]), next = flowing[i], of_erase, of_add;
+    s.each_used_row([&](int i) {  // (32, 34, 35)
+      const Quad e = widen(erase[i]), a = widen(add[i]), b = widen(blend[i]);
+      Quad next = flowing[i], of_erase, of_add;
       float of_weight = 0;
       KT_EACH(c, kQuad) {
-        hidden[c] = clamp(hidden[c] * scales[c], kMemoryLimit);
-        const auto g = gates_backward(next[c], hidden[c], weights[i], e[c], a[c]);
+        const float hidden = clamp(b[c] * scales[c], kMemoryLimit);
+        const auto g = gates_backward(next[c], hidden, weights[i], e[c], a[c]);
         of_erase[c] = g.erase, of_add[c] = g.add, next[c] = g.hidden;
         of_weight += g.weight;
       }
@@ -192,7 +212,6 @@ void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Ele
       of_erase = scaling.up * of_erase, of_add = scaling.up * of_add;
       s.publish(kOfOthers, i, of_erase), s.record(s.of_row(out.gates, kErase, row), i, of_erase);
       s.publish(kOfAdd, i, of_add), s.record(s.of_row(out.gates, kAdd, row), i, of_add);
-      s.record(s.of_row(out.gates, kBlend, row), i, hidden);
       s.start_row_sum(kOfWeights, i, of_weight);
     });
     signal(kAddBias, s.column_sum(add_sum));
@@ -203,7 +222,7 @@ void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Ele
     if (t > 0) {
       for (int gate = kErase; gate <= (in.lags ? kBlend : kAdd); ++gate)
         s.prefetch_all(s.of_row(in.gates, gate, row - 1), s.plane);
-      s.prefetch_all(memories.at(t - 1), s.plane);
+      s.prefetch_all(s.of_step(in.memories, s.plane, span, t - 1), s.plane);
       s.prefetch_all(s.vectors(row - 1).base, RoundTape::count(in.rounds) * pitch);
       s.prefetch_all(in.weights + (row - 1) * s.slots, s.slots);
       s.prefetch_all(grad.reads + (row - 1) * s.dim, s.dim);
@@ -230,24 +249,27 @@ void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Ele
     barrier();
     grad_value += s.apply(mix_signal, mix_value);
 
-    const auto unscaled = s.gather_plane(blend_plane);  // again, to spare registers
+    const auto unscaled = s.gather_plane(blend_plane());  // again, to spare registers between
     Quad scale_sum{};
     s.each_batch([&](int first) {
       const auto terms = s.product(first, kOfAdd, add_memory, kOfOthers, mix_memory);
       s.each_in_batch(first, [&](int i, int k) {
         const Quad b = widen(unscaled[i]);
-        Quad g = flowing[i];
+        Quad g = flowing[i], hidden;
         g.add(scaling.down, terms[k]);
         KT_EACH(c, kQuad) {
+          hidden[c] = clamp(b[c] * scales[c], kMemoryLimit);
           g[c] = clamp_backward(g[c], b[c] * scales[c]);
           scale_sum[c] += g[c] * b[c];
           g[c] *= scales[c];
         }
         flowing[i] = g;
+        s.record(s.of_row(out.gates, kBlend, row), i, hidden);
       });
     });
 
     const auto memory_gate = s.gather_matrix(kMemoryGate);
+    const RoundTape tape = s.vectors(afresh(row));
     const float pooled = tape.pooled()[j];
     RoundRecord earlier = RoundRecord::of(tape, in.rounds - 1, j);
     float grad_scale = s.column_sum(scale_sum), grad_pooled = 0, grad_pool_bias = 0;
@@ -255,8 +277,9 @@ void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Ele
     for (int r = in.rounds - 1; r >= 0; --r) {  // (30, 31)
       const RoundRecord round = earlier;
       earlier = RoundRecord::of(tape, r - 1, j);
-      const float* gate_signal = s.share(signal(
-          kRoundSignals + r, scale_backward(grad_scale, round.scale, in.delta2, round.memory_gate)));
+      const float* gate_signal =
+          s.share(signal(kRoundSignals + r,
+                         scale_backward(grad_scale, round.scale, in.delta2, round.memory_gate)));
       barrier();
       grad_value += s.apply(gate_signal, memory_gate);
       const float before = scale_backward(grad_value, round.value, in.delta1, round.value_gate);
@@ -268,8 +291,10 @@ void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Ele
     signal(kPoolBiasSignal, grad_pool_bias);
 
     const auto pool = s.gather_slots(in.pool);
-    const auto memory = s.gather_plane(memories.at(t));
-    const Quad grad_read = s.load_columns(grad.reads + row * s.dim), from_pool = s.spread(grad_pooled);
+    const auto read_weights = s.gather_slots(in.weights + afresh(row) * s.slots);
+    const auto memory = s.gather_plane(s.of_step(in.memories, s.plane, span, t));
+    const Quad grad_read = s.load_columns(grad.reads + row * s.dim),
+               from_pool = s.spread(grad_pooled);
     Quad history_sum{};
     s.each_row([&](int i) {
       const Quad b = widen(unscaled[i]);
@@ -286,27 +311,19 @@ void hyper_backward_kernel(Problem problem, HyperInputsOf<typename Products::Ele
 
     if (in.lags) {  // (29)
       const Scaling history = s.scaling_for([&](int i) { return flowing[i]; });
-      if (thread_index() == 0) *blend_scales.at(t) = history.down;
+      if (thread_index() == 0) *s.of_step(out.blend_scales, 1, span, t) = history.down;
       s.each_row([&](int i) {
         const Quad of_blend = history.up * flowing[i];
-        s.publish(kOfOthers, i, of_blend), s.record(blends.at(t), i, of_blend);
+        s.publish(kOfOthers, i, of_blend),
+            s.record(s.of_step(out.blend, s.plane, span, t), i, of_blend);
       });
       barrier();
       s.advance_history(flowing, kOfOthers, 0, Quad{}, history.down);
     }
-    s.each_row([&](int i) { flowing[i].add(weights[i], grad_read); });  // (20)
+    s.each_row([&](int i) { flowing[i].add(read_weights[i], grad_read); });  // (20)
     if constexpr (!Products::kScalesGradients) barrier();  // else the next scaling_for has one
   }
-  s.store_state(flowing, grad.incoming, 0);
-  for (int age = 1; age <= in.lags; ++age) s.store_state(s.stored_field(age), grad.incoming, age);
-  clear_padding(grad.weights, span, s.slots);
-  clear_padding(grad.pool, span, s.slots);
-  clear_padding(grad.values, span, s.dim);
-  clear_padding(grad.signals, span, signal_floats);
-  clear_padding(out.scales, span, 1);
-  if (!in.lags) return;
-  clear(blend_scales.at(-in.lags), in.lags);
-  clear(blend_scales.at(span.stop - span.start), span.end - span.stop + 1);
+  finish_backward(HyperBlock<Products>(problem, in), flowing, grad);
 }
 
 }  // namespace ktfast

@@ -85,9 +85,8 @@ void launch_forward(const Launch& launch, const Problem& problem, const HyperInp
 
 template <class Band>
 void launch_outer_sums(const Launch& launch, const OuterSums<typename Band::Element>& job) {
-  launch_kernel(launch, outer_sums_kernel<Band>,
-                job.parts * job.count * ceil_div(job.pitch, Band::kHeight), threads_for(job.pitch),
-                staged_bytes<Band>(job.pitch), job);
+  launch_kernel(launch, outer_sums_kernel<Band>, job.parts * job.count * bands_of<Band>(job.pitch),
+                threads_for(job.pitch), staged_bytes<Band>(job.pitch), job);
 }
 
 template <class Element>
@@ -143,7 +142,8 @@ void memory_backward(const Launch& launch, const Problem& problem, const MemoryI
 // A part for each SM, unless that would leave the parts too short to repay adding them up.
 int hyper_parts(const Launch& launch, const Problem& problem) {
   constexpr int kFewestRows = 512;
-  return std::clamp<int64_t>(problem.rows * problem.slots / kFewestRows, 1, multiprocessors(launch));
+  return std::clamp<int64_t>(problem.rows * problem.slots / kFewestRows, 1,
+                             multiprocessors(launch));
 }
 
 int64_t hyper_workspace(const Problem& problem, int lags, bool half, bool backward) {

@@ -14,11 +14,14 @@ constexpr int kWarpColumns = 16, kRowStep = kWarp * kQuad / kWarpColumns;
 KT_INLINE constexpr int threads_for(int pitch) { return pitch / kWarpColumns * kWarp; }
 
 struct Place {
-  const int warp = thread_index() / kWarp, lane = thread_index() % kWarp;
+  const unsigned thread = afresh(thread_index());
+  const int warp = thread / kWarp, lane = thread % kWarp;
   const int first_row = lane / kQuad, column = warp * kWarpColumns + lane % kQuad * kQuad;
 
   // The plane's row that is the thread's i-th.
   KT_DEVICE int slot(int i) const { return first_row + i * kRowStep; }
+  // Where its first quad is, in a plane or a matrix of `rows` that is kept in strips.
+  KT_DEVICE int in_strips(int rows) const { return warp * rows * kWarpColumns + lane * kQuad; }
 };
 
 // A thread has `Rows` rows of planes up to `MostColumns` wide. With Rows 0 it has any number.
@@ -55,7 +58,9 @@ struct FloatProducts : Place {
 
   // Matrices stay where they are: each element is read once for a batch, well before its use.
   using Right = const float*;
-  KT_DEVICE Right right(const float* matrix) const { return matrix + column; }
+  KT_DEVICE Right right(const float* matrix) const {
+    return matrix + warp * pitch * kWarpColumns + lane % kQuad * kQuad;
+  }
 
   using Sums = Array<Quad, kBatch>;
   KT_DEVICE Sums zeros() const { return {}; }
@@ -63,21 +68,21 @@ struct FloatProducts : Place {
   // sums += operand @ matrix, for the batch that starts at the thread's row `first`.
   KT_DEVICE void multiply(Sums& sums, int first, const float* operand, Right matrix) const {
     Array<Array<float4, kQuad>, kAhead> ring;
-    const auto fetch = [&](int stage, int k) {
-      KT_EACH(c, kQuad) ring[stage][c] = load_constant(matrix + (k + c) * pitch);
+    const auto fetch = [&](int stage, const float* rows) {
+      KT_EACH(c, kQuad) ring[stage][c] = load_words(rows + (stage * kQuad + c) * kWarpColumns);
     };
-    static_assert(kAhead * kQuad <= kWarpColumns, "the first fetches must stay within a matrix");
-    KT_EACH(stage, kAhead) fetch(stage, stage * kQuad);
+    static_assert(kWarpColumns % (kAhead * kQuad) == 0, "fetches must stay within a strip");
+    KT_EACH(stage, kAhead) fetch(stage, matrix);
     const float* left = operand + slot(first) * kQuad;
     KT_NO_UNROLL
-    for (int start = 0; start < depth; start += kAhead * kQuad) {
+    for (int remaining = depth; remaining > 0; remaining -= kAhead * kQuad) {
+      if (remaining > kAhead * kQuad) matrix += kAhead * kQuad * kWarpColumns;
       KT_EACH(stage, kAhead) {
-        const int k = start + stage * kQuad;
-        if (k >= depth) break;
+        if (stage * kQuad >= remaining) break;
         Array<Quad, kBatch> factors;
         KT_EACH(i, kBatch) factors[i] = load(left + stage * stride + i * kRowStep * kQuad);
-        KT_EACH(i, kBatch) KT_EACH(c, kQuad) sums[i].add(factors[i][c], widen(ring[stage][c]));
-        fetch(stage, lesser(k + kAhead * kQuad, depth - kQuad));
+        KT_EACH(c, kQuad) KT_EACH(i, kBatch) sums[i].add(factors[i][c], widen(ring[stage][c]));
+        fetch(stage, matrix);
       }
       left += kAhead * stride;
     }

@@ -10,7 +10,8 @@
 
 namespace ktfast {
 
-constexpr int kCudaInterval = 16, kTileSteps = 4, kTilesPerSegment = kCudaInterval / kTileSteps;
+constexpr int kCudaInterval = 16, kTileSteps = 4, kHalf = kCudaInterval / 2;
+static_assert(kHalf == 2 * kTileSteps, "a tile starts at a half of its segment, or one tile later");
 constexpr int kMemoryThreads = 256;
 static_assert(kMaxSize / kQuad <= kMemoryThreads, "a block must hold every slot");
 
@@ -89,8 +90,8 @@ struct MemoryThread {
     KT_EACH(c, kQuad) if (inside(n, c)) corner[n * problem.dim + c] = tile.slot[n][c];
   }
   KT_DEVICE float* checkpoint(const MemoryInputs& in, int64_t row, int n) const {
-    return in.checkpoints + (row / kCudaInterval * problem.slots + slot + n) * round_up(problem.dim, kQuad) +
-           column;
+    return in.checkpoints +
+           (row / kCudaInterval * problem.slots + slot + n) * round_up(problem.dim, kQuad) + column;
   }
 
   // A thread copies one column of the staged rows, so it has all its loads in flight at once.
@@ -127,7 +128,19 @@ struct MemoryThread {
   }
 };
 
-KT_KERNEL(kMemoryThreads)
+// Adds up `count` quads, and stores as much of the sum as there is `room` for.
+KT_DEVICE void store_sums(const float* first, int count, int stride, float* out, int room) {
+  Quad sum = load(first);
+  KT_NO_UNROLL
+  for (int i = 1; i + 1 < count; i += 2) {
+    const Quad one = load(first + i * stride), other = load(first + (i + 1) * stride);
+    sum.add(1, one), sum.add(1, other);
+  }
+  if (count % 2 == 0) sum.add(1, load(first + (count - 1) * stride));
+  KT_EACH(c, kQuad) if (c < room) out[c] = sum[c];
+}
+
+KT_KERNEL(kMemoryThreads, 1)
 void memory_forward_kernel(Problem problem, MemoryShape shape, MemoryInputs in, ScanOutputs out) {
   const MemoryThread<2> self(problem, shape);
   const Span span = problem.span(self.student);
@@ -149,12 +162,12 @@ void memory_forward_kernel(Problem problem, MemoryShape shape, MemoryInputs in, 
         }
       }
       barrier();
-      for (int i = thread_index(); i < kTileSteps * shape.columns(); i += thread_count()) {
-        const int k = i / shape.columns(), c = i % shape.columns(), column = self.first_column + c;
-        if (step + k < count && column < problem.dim)
-          out.reads[(start + step + k) * problem.dim + column] =
-              strided_sum(partials + k * shape.partials() + c, shape.slot_groups, shape.columns());
-      }
+      // Here a slot group stands for a step.
+      for (int k = self.slot_group; k < lesser(kTileSteps, count - step) && self.owns_tile;
+           k += shape.slot_groups)
+        store_sums(partials + k * shape.partials() + self.column_group * kQuad, shape.slot_groups,
+                   shape.columns(), out.reads + (start + step + k) * problem.dim + self.column,
+                   problem.dim - self.column);
       barrier();
     }
     start += count;
@@ -185,22 +198,24 @@ KT_DEVICE void sum_partials(const MemoryThread<3>& self, const float* partials, 
                             const MemoryGradients& grad) {
   const Problem& problem = self.problem;
   const MemoryShape shape = self.shape;
+  // A quad each, of erase, add and the weights, without a branch between them.
   KT_NO_UNROLL
-  for (int i = thread_index(); i < 2 * shape.columns() + problem.slots; i += thread_count()) {
-    const int n = i - 2 * shape.columns();
-    if (n >= 0) {
-      grad.weights[(self.part * problem.rows + row) * problem.slots + n] = strided_sum(
-          partials + 2 * shape.partials() + n, shape.column_groups, shape.weight_stride());
-    } else {
-      const int which = i >= shape.columns(), c = i - which * shape.columns();
-      if (self.first_column + c < problem.dim)
-        (which ? grad.add : grad.erase)[row * problem.dim + self.first_column + c] = strided_sum(
-            partials + which * shape.partials() + c, shape.slot_groups, shape.columns());
-    }
+  for (int i = afresh(thread_index()); i < 2 * shape.column_groups + shape.slot_groups;
+       i += thread_count()) {
+    const int which = (i >= shape.column_groups) + (i >= 2 * shape.column_groups);
+    const int at = (i - which * shape.column_groups) * kQuad, column = self.first_column + at;
+    const bool of_weights = which == 2;
+    store_sums(partials + which * shape.partials() + at,
+               of_weights ? shape.column_groups : shape.slot_groups,
+               of_weights ? shape.weight_stride() : shape.columns(),
+               of_weights ? grad.weights + (self.part * problem.rows + row) * problem.slots + at
+                          : (which ? grad.add : grad.erase) + row * problem.dim + column,
+               of_weights ? problem.slots - at : problem.dim - column);
   }
 }
 
-KT_KERNEL(kMemoryThreads)
+// Three blocks of the usual 128 threads fit an SM, which takes 32 students at 50 x 100 in one wave.
+KT_KERNEL(3 * kMemoryThreads / 2, 1)
 void memory_backward_kernel(Problem problem, MemoryShape shape, MemoryInputs in,
                             MemoryGradients grad) {
   static_assert(kTileSteps % 2 == 0, "a tile must use both buffers of partial sums equally");
@@ -210,25 +225,24 @@ void memory_backward_kernel(Problem problem, MemoryShape shape, MemoryInputs in,
   for (int64_t stop = span.stop; stop > span.start;) {
     const int64_t start = greater(span.start, (stop - 1) / kCudaInterval * kCudaInterval);
     const int count = stop - start, last = (count - 1) / kTileSteps * kTileSteps;
-    // A stack of the memory before each tile. It shifts, so that its indices are constants.
-    Tile stack[kTilesPerSegment] = {};
-    if (start == span.start) {
-      stack[0] = self.load_state(in.memory, problem.shared_state ? 0 : self.student);
-    } else {
-      KT_EACH(n, kQuad)
-      if (self.inside(n, 0)) stack[0].slot[n] = load(self.checkpoint(in, start, n));
-    }
+    const auto at_start = [&] {
+      if (start == span.start)
+        return self.load_state(in.memory, problem.shared_state ? 0 : self.student);
+      Tile tile{};
+      KT_EACH(n, kQuad) if (self.inside(n, 0)) tile.slot[n] = load(self.checkpoint(in, start, n));
+      return tile;
+    };
+    Tile base = at_start();
     self.stage(in, grad.reads, start, count);
     KT_NO_UNROLL
-    for (int step = 0; step < last && self.owns_tile; step += kTileSteps) {
-      KT_EACH(i, kTilesPerSegment - 1)
-      stack[kTilesPerSegment - 1 - i] = stack[kTilesPerSegment - 2 - i];
-      KT_EACH(k, kTileSteps) stack[0] = self.advanced(stack[0], step + k);
-    }
+    for (int step = 0; step < kHalf && last >= kHalf && self.owns_tile; step += kTileSteps)
+      KT_EACH(k, kTileSteps) base = self.advanced(base, step + k);
     KT_NO_UNROLL
     for (int step = last; step >= 0; step -= kTileSteps) {
-      Tile memory[kTileSteps] = {stack[0]};
-      KT_EACH(i, kTilesPerSegment - 1) stack[i] = stack[i + 1];
+      Tile memory[kTileSteps] = {base};
+      if (step == kHalf) base = at_start();
+      if (step % kHalf && self.owns_tile)
+        KT_EACH(k, kTileSteps) memory[0] = self.advanced(memory[0], step - kTileSteps + k);
       if (self.owns_tile)
         KT_EACH(k, kTileSteps - 1) memory[k + 1] = self.advanced(memory[k], step + k);
       KT_EACH(back, kTileSteps) {

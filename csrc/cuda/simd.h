@@ -21,9 +21,7 @@ struct Array {
 };
 
 struct alignas(16) Quad : Array<float, kQuad> {
-  KT_DEVICE void add(float factor, const Quad& x) {
-    KT_EACH(c, kQuad) element[c] += factor * x[c];
-  }
+  KT_DEVICE void add(float factor, const Quad& x) { KT_EACH(c, kQuad) element[c] += factor * x[c]; }
 };
 
 KT_DEVICE Quad operator*(float factor, Quad x) {

@@ -42,7 +42,7 @@ struct TensorProducts : Place {
   using Right = Array<RightTile, kTiles>;
   KT_DEVICE Right right(const Half* matrix) const {
     Right tiles;
-    KT_EACH(k, kTiles) load_tile(tiles[k], matrix + (k * Pitch + warp) * kTile, Pitch);
+    KT_EACH(k, kTiles) load_tile(tiles[k], matrix + (warp * kTiles + k) * kTile * kTile, kTile);
     return tiles;
   }
 
@@ -55,7 +55,8 @@ struct TensorProducts : Place {
 
   KT_DEVICE void multiply(Sums& sums, int first, const Half* operand, const Right& matrix) const {
     Array<LeftTile, kTiles> left;
-    KT_EACH(k, kTiles) load_tile(left[k], operand + first * kRowStep * kStride + k * kTile, kStride);
+    KT_EACH(k, kTiles)
+    load_tile(left[k], operand + first * kRowStep * kStride + k * kTile, kStride);
     KT_EACH(k, kTiles) add_product(sums, left[k], matrix[k]);
   }
 

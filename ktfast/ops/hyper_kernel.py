@@ -105,7 +105,10 @@ class HyperKernel(Kernel):
         pitch, dtype = self._format(call.state, call.settings)
         lags, spare, half = call.state_shape[1] - 1, pitch - call.dim, dtype is torch.float16
         matrices = matrices if backward else matrices.mT
-        matrices = pad(matrices.half() if half else matrices, (0, spare, 0, spare)).contiguous()
+        matrices = pad(matrices.half() if half else matrices, (0, spare, 0, spare))
+        if not backend.is_cpu:  # in strips
+            matrices = matrices.unflatten(2, (-1, backend.pitch(1))).transpose(1, 2)
+        matrices = matrices.contiguous().view(-1, pitch, pitch)
         biases = pad(biases, (0, spare))
         floats = backend.kernels.hyper_workspace(call.problem, lags, half, backward)
         workspace = backend.empty((floats,)) if floats else None
@@ -119,7 +122,9 @@ class HyperKernel(Kernel):
             address(workspace, (floats,)),
         )
         name = ("half_" if half else "") + ("hyper_backward" if backward else "hyper_forward")
-        backend.run(name, call.launch, call.problem, (rounds, lags, delta1, delta2), inputs, *others)
+        backend.run(
+            name, call.launch, call.problem, (rounds, lags, delta1, delta2), inputs, *others
+        )
 
     def run_forward(self, call: Call, tape: Sequence[Tensor], reads: Tensor, state: Tensor) -> None:
         self._run(call, tape, False, call.state_address(), call.output_addresses(reads, state))

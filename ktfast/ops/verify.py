@@ -71,7 +71,9 @@ class Case:
         rows = inputs["weights"], inputs["values"]
         parameters = ops.HyperParameters(*fields)
         with ops.tensor_cores(self.half):
-            return scan(*rows, inputs["state"], parameters, self.rounds, self.deltas, lengths=lengths)
+            return scan(
+                *rows, inputs["state"], parameters, self.rounds, self.deltas, lengths=lengths
+            )
 
 
 def differentiate(

@@ -20,7 +20,7 @@
 #include "kernels.h"
 
 #define KT_DEVICE inline
-#define KT_KERNEL(most_threads) inline
+#define KT_KERNEL(most_threads, blocks) inline
 #define KT_UNROLL
 #define KT_NO_UNROLL
 
@@ -129,6 +129,8 @@ inline int thread_count() { return emulator::block.threads; }
 inline int64_t block_index() { return emulator::block.index; }
 inline char* shared_memory() { return emulator::block.shared.get(); }
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+inline int afresh(int x) { return x; }
+inline int64_t afresh(int64_t x) { return x; }
 inline int bits_of(float x) { return emulator::same_bits<int>(x); }
 inline float from_bits(int bits) { return emulator::same_bits<float>(bits); }
 
@@ -151,7 +153,8 @@ inline void warp_barrier() { emulator::wait_for(emulator::kWarp); }
 inline float shuffle(float x, int lane) {
   emulator::block.fibers[thread_index()].offered = x;
   warp_barrier();
-  return emulator::block.fibers[thread_index() / emulator::kLanes * emulator::kLanes + lane].delivered;
+  return emulator::block.fibers[thread_index() / emulator::kLanes * emulator::kLanes + lane]
+      .delivered;
 }
 inline float shuffle_xor(float x, int mask) {
   return shuffle(x, thread_index() % emulator::kLanes ^ mask);
@@ -159,8 +162,6 @@ inline float shuffle_xor(float x, int mask) {
 
 inline float4 load_words(const float* p) { return emulator::aligned<float4>(p); }
 inline uint2 load_words(const Half* p) { return emulator::aligned<uint2>(p); }
-inline float4 load_constant(const float* p) { return load_words(p); }
-inline uint2 load_constant(const Half* p) { return load_words(p); }
 inline void store_words(float* p, float4 x) { emulator::aligned<float4>(p) = x; }
 inline void store_words(Half* p, uint2 x) { emulator::aligned<uint2>(p) = x; }
 inline void prefetch(const void* p) { *static_cast<const volatile char*>(p); }  // for ASan to see

@@ -53,7 +53,9 @@ def test_each_student_has_a_scale_of_its_own(device):
         factors = torch.tensor([1e6, 1e-6]).to(inputs["values"])
         return tuple((each.movedim(0, -1) * factors).movedim(-1, 0) for each in SMALL.run(inputs))
 
-    expected = differentiate(lopsided, {name: each.double() for name, each in SMALL.inputs().items()})
+    expected = differentiate(
+        lopsided, {name: each.double() for name, each in SMALL.inputs().items()}
+    )
     got = differentiate(lopsided, on(device, SMALL))
     assert max(relative_error(got[name], expected[name]) for name in got) <= HALF_TOLERANCE
     assert relative_error(got["values"][1], expected["values"][1]) <= HALF_TOLERANCE

@@ -11,8 +11,8 @@
 #include "../../kernels.h"
 
 #define KT_DEVICE __device__ __forceinline__
-// Asking for one block an SM stops ptxas from spilling registers to fit more.
-#define KT_KERNEL(most_threads) __global__ __launch_bounds__(most_threads, 1)
+// ptxas leaves registers for that many blocks on an SM, and spills none to fit more.
+#define KT_KERNEL(most_threads, blocks) __global__ __launch_bounds__(most_threads, blocks)
 #define KT_UNROLL _Pragma("unroll")
 #define KT_NO_UNROLL _Pragma("unroll 1")
 
@@ -33,6 +33,17 @@ KT_DEVICE float sigmoid(float x) {
   return result;
 }
 
+// x, from where the compiler cannot see. What follows from it is then worked out where it is used,
+// and not once before a loop, to sit in registers throughout.
+KT_DEVICE int afresh(int x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+KT_DEVICE int64_t afresh(int64_t x) {
+  asm volatile("" : "+l"(x));
+  return x;
+}
+
 KT_DEVICE int bits_of(float x) { return __float_as_int(x); }
 KT_DEVICE float from_bits(int bits) { return __int_as_float(bits); }
 
@@ -50,12 +61,9 @@ KT_DEVICE char* shared_memory() {
   return dynamic;
 }
 
-// One access each, of 8 or 16 bytes. `load_constant` is for memory that no thread writes while the
-// kernel runs.
+// One access each, of 16 or 8 bytes.
 KT_DEVICE float4 load_words(const float* p) { return *reinterpret_cast<const float4*>(p); }
 KT_DEVICE uint2 load_words(const Half* p) { return *reinterpret_cast<const uint2*>(p); }
-KT_DEVICE float4 load_constant(const float* p) { return __ldg(reinterpret_cast<const float4*>(p)); }
-KT_DEVICE uint2 load_constant(const Half* p) { return __ldg(reinterpret_cast<const uint2*>(p)); }
 KT_DEVICE void store_words(float* p, float4 x) { *reinterpret_cast<float4*>(p) = x; }
 KT_DEVICE void store_words(Half* p, uint2 x) { *reinterpret_cast<uint2*>(p) = x; }
 KT_DEVICE void prefetch(const void* p) {
