@@ -6,7 +6,7 @@ import torch
 from summary import OURS
 
 from ktfast.ops import attention
-from ktfast.ops.verify import relative_error
+from ktfast.ops.accuracy import relative_error
 
 
 def pykt_attention(keys, values, rates, lengths, strict):

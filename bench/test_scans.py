@@ -9,7 +9,7 @@ from shapes import SHAPES
 from summary import OURS, PACKED
 
 from ktfast import ops
-from ktfast.ops.verify import relative_error
+from ktfast.ops.accuracy import relative_error
 
 ROWS = ("weights", "values", "erase", "add")
 

@@ -71,11 +71,8 @@ def cross_validate(
     runs = list(range(1, splits.FOLDS + 1)) if fold is None else np.unique(fold).tolist()
     for run in runs:
         splits.rotate(folds, run)  # refuses a wrong one before any training
-    if device is None:
-        device = [f"cuda:{index}" for index in range(torch.cuda.device_count())] or None
-    places = [
-        devices.choose(each) for each in (device if isinstance(device, (list, tuple)) else [device])
-    ][: len(runs)]
+    named = device if isinstance(device, (list, tuple)) else [device]
+    places = (devices.every_gpu() if device is None else [*map(devices.choose, named)])[: len(runs)]
     jobs = [
         (log, folds, runs[i :: len(places)], chosen, place, progress)
         for i, place in enumerate(places)

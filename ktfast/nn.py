@@ -65,7 +65,13 @@ class KeyValueMemory(_Memory):
         state: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        scan: Scan = ops.memory_scan_packed if self._check(weights, values) else ops.memory_scan
+        packed = self._check(weights, values)
+        scan: Scan = ops.memory_scan_packed if packed else ops.memory_scan
+        if lengths is not None and not packed:  # or a NaN there would reach the gates' parameters
+            checks.sizes("KeyValueMemory", weights, "values", values, lengths, packed)
+            steps = torch.arange(values.shape[1], device=values.device)
+            live = steps < lengths.to(values.device, non_blocking=True)[:, None]
+            values = values.where(live[..., None], 0)
         return scan(weights, *self.gates(values), self.initial if state is None else state, lengths)
 
 

@@ -43,6 +43,11 @@ class Settings:
     validation_share: float = option("the share of students that train holds out", 0.2)
     items: bool = option("give items their own parameters", True)
     address: str = option("what addresses the memory", "skill", choices=("skill", "item"))
+    precision: str = option(
+        "mixed trains the hypernetwork on a GPU's tensor cores",
+        "mixed",
+        choices=("mixed", "float32"),
+    )
     options: dict[str, Any] = field(default_factory=dict)  # for the model's constructor
 
 

@@ -6,6 +6,7 @@ Its predictions and mastery must agree with the CPU's, and online predictions wi
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,23 +28,42 @@ def online(tracer: ktfast.Tracer, history: pd.DataFrame, folder: Path) -> list[f
     return probabilities
 
 
-def differences(model: str, answers: pd.DataFrame, device: str, folder: Path) -> dict[str, float]:
-    ktfast.fit(answers, model, epochs=1, device=device, out=folder / "model", progress=False)
-    tracer, on_cpu = (ktfast.load(folder / "model", each) for each in (device, "cpu"))
-    tracer.report(answers, folder / "report.html")
-    history = answers[answers["student"] == answers["student"].iloc[0]]
-    pairs = {
-        "predict": [each.probabilities(answers) for each in (tracer, on_cpu)],
-        "mastery": [each.mastery(answers)["probability"] for each in (tracer, on_cpu)],
-        "online": [online(tracer, history, folder), tracer.probabilities(history)],
-    }
+def calls(tracer: ktfast.Tracer, answers: pd.DataFrame, folder: Path) -> dict[str, Any]:
+    """The numbers that each way of using a model gives."""
+    tracer.save_students(tracer.advance(answers), folder / "students")
+    student = next(iter(tracer.load_students(folder / "students").values()))
+    some = answers["student"].unique()[:1].tolist()
     return {
-        call: float(np.abs(np.subtract(*map(np.array, pair))).max()) for call, pair in pairs.items()
+        "predict": tracer.predict(answers)["probability"],
+        "evaluate": tracer.evaluate(answers)["loss"],
+        "mastery": tracer.mastery(answers)["probability"],
+        "progress": tracer.mastery(answers, after_each=True, students=some)["probability"],
+        "rank": np.sort(student.rank(time=answers["time"].max())["probability"]),
+        "difficulty": tracer.difficulty()["difficulty"],
+    }
+
+
+def differences(model: str, answers: pd.DataFrame, device: str, folder: Path) -> dict[str, float]:
+    training: dict[str, Any] = {"epochs": 1, "device": device, "progress": False}
+    trained = ktfast.fit(answers, model, **training)
+    ktfast.fit(answers, start=trained, out=folder / "model", **training)
+    ktfast.cross_validate(answers, model, fold=1, **training)
+    tracer, on_cpu = (ktfast.load(folder / "model", each) for each in (device, "cpu"))
+    tracer.report(answers, folder / "report.html", students=answers["student"][:1].tolist())
+    got, expected = (calls(each, answers, folder) for each in (tracer, on_cpu))
+    history = answers[answers["student"] == answers["student"].iloc[0]]
+    got["online"], expected["online"] = (
+        online(tracer, history, folder),
+        on_cpu.probabilities(history),
+    )
+    return {
+        call: float(np.abs(np.array(got[call]) - np.array(expected[call])).max())
+        for call in expected
     }
 
 
 def main(device: str) -> int:
-    answers = ktfast.simulate(students=60, items=24, skills=4).answers
+    answers = ktfast.simulate(students=20, items=12, skills=4).answers
     answers = answers[["student", "item", "skill", "correct"]]
     answers = answers.assign(time=1.7e9 + 600 * np.arange(len(answers)))
     failed = False

@@ -1,33 +1,41 @@
 """`ktfast info`: the build, the devices, the models' defaults, and a check of the kernels."""
 
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import torch
 
 import ktfast
 from ktfast.errors import KtfastError
 from ktfast.models import DEFAULT_MODEL, MODELS, model_class
-from ktfast.ops import backends, verify
+from ktfast.ops import backends, first_use, verify
 from ktfast.settings import Settings, model_options
 from ktfast.training import devices
 
 # Between them they take every variant of every kernel.
+_HYPER = [
+    verify.Case((9, 0, 1), 20, 50, rounds=2, shared=True),
+    verify.Case((6, 3), 50, 100, rounds=3, lags=1, packed=True),
+]
 CASES = {
     "memory_scan": [
         verify.Case((37, 0, 1, 70), 50, 100, packed=True),
         verify.Case((5, 40), 7, 19, shared=True),
     ],
-    "hyper_scan": [
-        verify.Case((9, 0, 1), 20, 50, rounds=2, shared=True),
-        verify.Case((6, 3), 50, 100, rounds=3, lags=1, packed=True),
-        verify.Case((3,), 101, 131, rounds=1, lags=2),
+    "hyper_scan": [*_HYPER, verify.Case((3,), 101, 131, rounds=1, lags=2)],
+    "tensor cores": [
+        replace(case, half=True) for case in [*_HYPER, verify.Case((3,), 40, 30, rounds=1, lags=2)]
     ],
 }
 
 
 def _pairs(settings: dict[str, object]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def _gpus() -> range:
+    """With a driver that is too old, PyTorch counts GPUs that it cannot open."""
+    return range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
 
 
 def show() -> None:
@@ -37,9 +45,9 @@ def show() -> None:
         f"{platform.python_version()}, {platform.machine()}"
     )
     print(f"CPU kernels:  {', '.join(backends.instruction_sets())}")
-    print(f"CUDA kernels: {cuda.built_with if cuda else 'not built'}")
-    gpus = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
-    print(f"GPUs:         {', '.join(gpus) or 'none that PyTorch sees'}")
+    print(f"CUDA kernels: {cuda.built_with if cuda else 'none. ' + backends.cpu_kernels.cuda_note}")
+    gpus = map(torch.cuda.get_device_name, _gpus())
+    print(f"GPUs:         {', '.join(gpus) or 'none that PyTorch can use'}")
     try:
         print(f"runs on:      {devices.describe(devices.choose())}")
     except KtfastError as error:
@@ -55,25 +63,26 @@ def show() -> None:
 
 
 def check() -> None:
-    print(
-        f"\nlargest error of any output or gradient against float64 (limit {verify.TOLERANCE:g}):"
-    )
+    print("\nlargest error of any output or gradient against float64:")
     targets = [backends.cpu_backend(name) for name in backends.instruction_sets()]
-    targets += [
-        backends.backend_for(devices.choose(f"cuda:{index}"))
-        for index in range(torch.cuda.device_count())
-    ]
+    targets += [backends.backend_for(devices.choose(f"cuda:{index}")) for index in _gpus()]
     failed = False
     for backend in targets:
-        for op, cases in CASES.items():
+        for path, cases in CASES.items():
+            if cases[0].half and backend.is_cpu:
+                continue
             with backends.using(backend):
                 worst = max(max(verify.errors(case, backend.device).values()) for case in cases)
-            failed |= worst > verify.TOLERANCE
-            print(
-                f"  {op:<12} {backend.device} {backend.name:<22} {worst:.1e} "
-                f"{'ok' if worst <= verify.TOLERANCE else 'FAILED'}"
+            # Tensor cores that failed their first check have left these cases to float32.
+            passed = worst <= cases[0].tolerance and not (
+                cases[0].half and first_use.without_tensor_cores
             )
-    if backends.cuda_kernels() and not torch.cuda.is_available():
-        print("  the CUDA kernels were not checked: there is no GPU")
+            failed |= not passed
+            print(
+                f"  {path:<12} {backend.device} {backend.name:<22} {worst:.1e} "
+                f"(limit {cases[0].tolerance:g}) {'ok' if passed else 'FAILED'}"
+            )
+    if backends.cuda_kernels() and not _gpus():
+        print("  the CUDA kernels were not checked: PyTorch can use no GPU")
     if failed:
         raise KtfastError("a kernel disagrees with the reference; please report this output")

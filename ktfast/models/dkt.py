@@ -10,6 +10,7 @@ from ktfast.arrays import ranges
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, Tally, log_bins
+from ktfast.ops import precision
 
 GAP_BINS, COUNT_BINS = 24, 10
 
@@ -35,9 +36,10 @@ def run_lstm(lstm: nn.LSTM, batch: Batch, inputs: Tensor, state: State) -> tuple
     finished: list[Tensor] = []
     for block, size, next_size in zip(blocks, sizes, [*sizes[1:], 0], strict=True):
         start = hidden[:, :size].contiguous()
-        outputs, (hidden, cell) = lstm(
-            block.unflatten(0, (-1, size)), (start, cell[:, :size].contiguous())
-        )
+        with precision.float32(block.device):
+            outputs, (hidden, cell) = lstm(
+                block.unflatten(0, (-1, size)), (start, cell[:, :size].contiguous())
+            )
         before += [start[0], outputs[:-1].flatten(0, 1)]
         finished.insert(0, torch.stack([hidden[0, next_size:], cell[0, next_size:]]))
     hidden, cell = torch.cat(finished, 1)[:, batch.tensor(np.argsort(order))]

@@ -1,6 +1,7 @@
 """The two memory recurrences as autograd ops. docs/layers.md describes them."""
 
 from ktfast.ops import reference
+from ktfast.ops.precision import tensor_cores
 from ktfast.ops.reference import HyperParameters
 from ktfast.ops.scans import (
     hyper_scan,
@@ -8,7 +9,6 @@ from ktfast.ops.scans import (
     memory_scan,
     memory_scan_packed,
     set_tape_budget,
-    tensor_cores,
 )
 
 __all__ = [

@@ -35,9 +35,9 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, rates: Tensor, strict
     behind = steps[-queries.shape[2] :, None] - steps
     mask = torch.where(behind >= int(strict), 0.0, -1e30).to(keys.dtype)
     scores = (queries * keys.shape[3] ** -0.5) @ keys.mT
-    with torch.no_grad():  # (13), summed from the end so that small shares stay accurate
-        later = (scores + mask).softmax(-1).flip(-1).cumsum_(-1).flip(-1)[..., 1:]
-        distance = pad(later, (0, 1)).mul_(behind.clamp(min=0)).sqrt_()
+    # (13), summed from the end so that small shares stay accurate
+    later = (scores.detach() + mask).softmax(-1).flip(-1).cumsum(-1).flip(-1)[..., 1:]
+    distance = pad(later, (0, 1)).mul_(behind.clamp(min=0)).sqrt_()
     fading = (distance * -rates[:, None, None]).exp()
     read = torch.addcmul(mask, scores, fading).softmax(-1) @ values  # (11, 12)
     return read * (behind[:, :1] > 0) if strict else read

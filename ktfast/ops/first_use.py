@@ -46,8 +46,8 @@ def passes(kernel: Kernel, call: Call) -> bool:
         what = f"{kernel.name} at {call.slots} x {call.dim} on {backend.device}"
         if not half:
             raise RuntimeError(
-                f"ktfast cannot run {what}: {fault}. Build it again on this machine (see "
-                "docs/install.md), and report the output of `ktfast info --check` if that fails too"
+                f"ktfast cannot run {what}: {fault}. Run `pip install .` again on this machine, "
+                "which builds for its driver and GPUs, or use the CPU"
             )
         without_tensor_cores = True
     warnings.warn(

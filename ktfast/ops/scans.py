@@ -1,8 +1,6 @@
 """The public ops: check the arguments once, then run a kernel or the reference."""
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,26 +8,12 @@ from torch import Tensor
 
 from ktfast.ops import backends, checks, derivatives, first_use, hyper_kernel, library, reference
 from ktfast.ops.memory_kernel import MemoryKernel
+from ktfast.ops.precision import wants_tensor_cores
 from ktfast.ops.reference import HyperParameters
 
 _MEMORY = library.register(MemoryKernel())
 _HYPER = library.register(hyper_kernel.HyperKernel())
 _tape_budget = 1 << 30
-_this_thread = threading.local()
-
-
-@contextmanager
-def tensor_cores(enabled: bool = True) -> Iterator[None]:
-    """Within this, in this thread, `hyper_scan` does or does not use a GPU's tensor cores.
-
-    Elsewhere it uses them under autocast. Unlike autocast, this changes no other operation, and so
-    needs no `GradScaler`. Backward follows its forward call.
-    """
-    previous, _this_thread.tensor_cores = getattr(_this_thread, "tensor_cores", None), enabled
-    try:
-        yield
-    finally:
-        _this_thread.tensor_cores = previous
 
 
 def set_tape_budget(size: int) -> int:
@@ -134,14 +118,8 @@ def _hyper_scan(
     if state.ndim < 4:
         state = reference.with_lags(state, lags)
     tensors = [state, weights, values, *hyper_kernel.stack(parameters)]
-    return _scan(op, _HYPER, tensors, lengths, rounds, *deltas, _wants_tensor_cores(weights))
-
-
-def _wants_tensor_cores(weights: Tensor) -> bool:
-    wanted = getattr(_this_thread, "tensor_cores", None)
-    if wanted is None:
-        wanted = torch.is_autocast_enabled("cpu" if weights.is_cpu else "cuda")
-    return bool(wanted) and not first_use.without_tensor_cores
+    half = wants_tensor_cores(weights) and not first_use.without_tensor_cores
+    return _scan(op, _HYPER, tensors, lengths, rounds, *deltas, half)
 
 
 def _at_least_single(tensor: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ inside an epoch waits for the device.
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
 from ktfast.models.base import Model, State, restarted, select
 from ktfast.models.batch import Batch
+from ktfast.ops import precision
 from ktfast.settings import Settings
 from ktfast.training import devices, inference
 from ktfast.training.schedule import Step, plan_epoch
@@ -63,7 +65,7 @@ class Trainer:
         fresh: bool = True,
     ) -> None:
         started = _clocks()
-        with devices.seeded(settings.seed, model.device):
+        with _exactly(settings.seed, model.device):
             model.prepare(training, settings.window, settings.seed, fresh)
         self.uncounted = _clocks() - started  # goes on the first epoch's time
         self.model, self.settings, self.training, self.validation = (
@@ -72,8 +74,8 @@ class Trainer:
             training,
             validation,
         )
-        self.averaged = copy.deepcopy(model).eval().requires_grad_(False)
-        self.best = copy.deepcopy(self.averaged)
+        self.averaged = _copy(model).eval().requires_grad_(False)
+        self.best = _copy(self.averaged)
         self.history: list[dict[str, Any]] = []
         self.best_epoch: dict[str, Any] = {}
         self.steps = 0
@@ -142,7 +144,10 @@ class Trainer:
         parameters: list[Tensor] = [*self.model.parameters()]
         averages: list[Tensor] = [*self.averaged.parameters()]
         total = torch.zeros((), device=self.model.device)
-        with devices.seeded(int(random.integers(1 << 62)) + self.rank, self.model.device):
+        with (
+            _exactly(int(random.integers(1 << 62)) + self.rank, self.model.device),
+            precision.tensor_cores(settings.precision == "mixed"),
+        ):
             for step in progress(steps):
                 self.optimizer.zero_grad()
                 loss = self._own_loss(data, step)
@@ -205,6 +210,21 @@ class Trainer:
             facts["best_epoch"],
             facts["steps"],
         )
+
+
+@contextmanager
+def _exactly(seed: int, device: torch.device) -> Iterator[None]:
+    """Gives the same result each time, whatever the caller's own settings."""
+    with devices.seeded(seed, device), devices.repeatable(device), precision.float32(device):
+        yield
+
+
+def _copy(model: Model) -> Model:
+    twin = copy.deepcopy(model)
+    for part in twin.modules():
+        if isinstance(part, nn.RNNBase):  # cuDNN wants its weights in one piece
+            part.flatten_parameters()
+    return twin
 
 
 def _clocks() -> np.ndarray:

@@ -97,5 +97,6 @@ def test_the_raw_op_checks_its_pointers(monkeypatch):
 
 def test_cuda_without_kernels_says_how_to_rebuild(monkeypatch):
     monkeypatch.setattr(backends, "cuda_kernels", lambda: None)
-    with pytest.raises(RuntimeError, match=r"no CUDA kernels.*nvcc.*pip install"):
+    monkeypatch.setattr(backends.cpu_kernels, "cuda_note", "Install nvcc.")
+    with pytest.raises(RuntimeError, match=r"no CUDA kernels\. Install nvcc"):
         backends.backend_for(torch.device("cuda", 63))

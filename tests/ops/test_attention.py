@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from ktfast.ops import attention
-from ktfast.ops.verify import relative_error
+from ktfast.ops.accuracy import relative_error
 
 
 def one_step_at_a_time(keys, values, rates, lengths, strict):

@@ -1,5 +1,6 @@
 """The CUDA source without a GPU: under the emulator with ASan, and through ptxas for a T4."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from torch.utils import backend_registration
 
 from ktfast.ops import backends
 
@@ -55,7 +57,7 @@ def emulate(tmp_path_factory):
     ]
     environment = os.environ | {
         "KTFAST_TEST_EMULATOR": "1",
-        "PYTHONPATH": os.pathsep.join([str(folder), *sys.path]),
+        "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT / "tests/emulator"), *sys.path]),
         "LD_PRELOAD": " ".join(preloads),
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -79,8 +81,9 @@ KERNEL_TESTS = (
     "-s",
     "-p",
     "no:cacheprovider",
-    Path(__file__).with_name("test_kernels.py"),
+    *(Path(__file__).with_name(f"test_{each}.py") for each in ("kernels", "tensor_cores")),
 )
+FIRST_USE = Path(__file__).with_name("test_first_use.py")
 SCRIPT = """
 import sys, torch, _cuda
 from ktfast.ops import backends, verify
@@ -92,7 +95,7 @@ backend = backends.Backend(_cuda, torch.device("cpu"), "emulated CUDA")
 def test_kernels_under_the_emulator(emulate, order):
     result = emulate(
         *KERNEL_TESTS,
-        *(["-k", "matches_reference"] if order == "falling" else []),
+        *(["-k", "matches_reference"] if order == "falling" else [FIRST_USE]),
         EMULATOR_ORDER=order,
     )
     assert result.returncode == 0 and " passed" in result.stdout, (
@@ -100,32 +103,53 @@ def test_kernels_under_the_emulator(emulate, order):
     )
 
 
-def test_a_planted_missing_barrier_fails(emulate):
-    def first_barrier(name):
-        return next(
-            str(number)
-            for number, line in enumerate((CUDA / name).read_text().splitlines(), 1)
-            if "barrier();" in line
-        )
+def test_the_first_use_catches_a_planted_missing_barrier(emulate):
+    def barrier_after(name, landmark):
+        text = (CUDA / name).read_text()
+        return str(text.count("\n", 0, text.index("barrier();", text.index(landmark))) + 1)
 
-    lines = [first_barrier("memory_scan.h"), first_barrier("hyper_scan.h")]
+    lines = [
+        barrier_after("memory_scan.h", "void stage("),
+        barrier_after("hyper_scan.h", "(30, 31)"),
+    ]
     script = f"""{SCRIPT}
 import os
 with backends.using(backend):
     for rounds, line in zip([None, 2], {lines}):
-        for skipped in "0", line:
+        for skipped in line, "0":
             os.environ["EMULATOR_SKIP_BARRIER"] = skipped
-            errors = verify.errors(verify.Case((3,), 50, 40, rounds), backend.device)
-            print(max(errors.values()) <= verify.TOLERANCE)
+            case = verify.Case((3,), 50, 40, rounds)
+            try:
+                print(max(verify.errors(case, backend.device).values()) <= case.tolerance)
+            except RuntimeError as error:
+                print("refused" if "from the reference" in str(error) else error)
 """
     result = emulate("-c", script)
-    assert result.stdout.split() == ["True", "False", "True", "False"], result.stderr
+    assert result.stdout.split() == ["refused", "True", "refused", "True"], result.stderr
+
+
+@pytest.mark.skipif(
+    not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="this PyTorch cannot make a device in Python",
+)
+def test_training_through_the_kernels_matches_the_cpu(emulate, answers, tmp_path, request):
+    try:
+        data = next((request.getfixturevalue("real_data") / "benchmarks/assist2009").glob("fold1*"))
+    except pytest.skip.Exception:
+        answers.to_csv(data := tmp_path / "answers.csv", index=False)
+    result = emulate(ROOT / "tests/emulator/main_job.py", data, "5", "8")
+    assert result.returncode == 0, result.stderr[-4000:]
+    cpu, single, mixed = map(json.loads, result.stdout.splitlines())
+    assert single["losses"] == pytest.approx(cpu["losses"], rel=1e-4)
+    assert mixed["losses"] == pytest.approx(cpu["losses"], rel=3e-3)
+    assert "hyper_backward" in single["fit"] and "half_hyper_forward" not in single["fit"]
+    assert "half_hyper_backward" in mixed["fit"] and mixed["predict"] == ["hyper_forward"]
 
 
 def test_a_planted_short_buffer_trips_asan(emulate):
     script = f"""{SCRIPT}
 backend.address = lambda tensor, *rest: 0 if tensor is None else tensor.data_ptr()
-backend.empty = lambda shape: torch.empty(torch.Size(shape).numel() - 1)
+backend.empty = lambda shape, dtype=None: torch.empty(torch.Size(shape).numel() - 1)
 with backends.using(backend):
     case = verify.Case((3,), 4, 8)
     case.run(case.inputs())
@@ -153,7 +177,7 @@ def test_sm_75_has_no_spills(tmp_path):
     frames = re.findall(
         r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", report
     )
-    assert len(frames) == report.count("Compiling entry function") == 8
+    assert len(frames) == report.count("Compiling entry function") == 17
     assert set(frames) == {("0", "0", "0")}, report
     assert "smem" not in report  # all shared memory is dynamic, which the next test covers
 
@@ -161,14 +185,6 @@ def test_sm_75_has_no_spills(tmp_path):
 def test_every_size_fits_a_t4():
     kernels = backends.cuda_kernels()
     require(kernels, "a build with CUDA")
-    assert (
-        max(
-            max(kernels.shared_bytes(slots, dim))
-            for slots in range(1, 257)
-            for dim in range(1, 257)
-        )
-        <= 64 * 1024
-    )
-    assert (
-        min(kernels.shared_bytes(50, 100)[2:]) > 2 * 50 * 100 * 4
-    )  # the papers' size keeps two planes on chip
+    sizes = range(1, 257)
+    assert max(kernels.shared_bytes(slots, dim) for slots in sizes for dim in sizes) <= 64 * 1024
+    assert kernels.half_pitch(50, 100) and kernels.half_pitch(20, 50)  # the papers' sizes

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from ktfast.ops import dense
-from ktfast.ops.verify import relative_error
+from ktfast.ops.accuracy import relative_error
 
 
 @pytest.mark.parametrize(("threads", "biased"), [(1, False), (3, True)])

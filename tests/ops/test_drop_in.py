@@ -9,7 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 from ktfast import nn, ops
 from ktfast.ops import hyper_kernel
-from ktfast.ops.verify import Case, relative_error
+from ktfast.ops.accuracy import relative_error
+from ktfast.ops.verify import Case, errors
 
 WHERE = [
     "cpu",
@@ -62,7 +63,7 @@ def test_opcheck(rounds, packed, budget, where):
         name, tensors, settings = (
             "hyper_scan",
             [inputs["state"], inputs["weights"], inputs["values"], *stacked],
-            (rounds, 1.5, 1.5),
+            (rounds, 1.5, 1.5, False),
         )
     arguments = (
         tensors[0],
@@ -148,11 +149,32 @@ def test_a_device_without_kernels_runs_the_reference():
     )
 
 
-def test_a_second_derivative_is_refused(layer, where):
-    reads, _ = layer(torch.ones(1, 2, 6, device=where), torch.ones(1, 2, 10, device=where))
-    (grad,) = torch.autograd.grad(reads.square().sum(), layer.initial, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        grad.sum().backward()
+def test_nan_in_padded_values_reaches_no_gradient(layer, where):
+    def with_nan(weights, values, state, lengths):
+        values = values.clone()
+        values[1], values[2, 4:] = torch.nan, torch.nan
+        return layer(weights, values, state, lengths)
+
+    assert torch.equal(step(with_nan, layer), step(layer, layer))
+
+
+@pytest.mark.parametrize("setting", ["high", "medium"])
+def test_gradients_ignore_the_precision_of_pytorchs_products(setting, where):
+    torch.set_float32_matmul_precision(setting)
+    try:
+        found = errors(Case((40, 30), 20, 50, rounds=2, lags=1), torch.device(where))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert max(found.values()) <= 1e-5
+
+
+def test_choosing_tensor_cores_compiles(where):
+    torch.compiler.reset()
+    layer = nn.HyperMemory(6, 10).to(where)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    for enabled in True, False:
+        with ops.tensor_cores(enabled):
+            assert relative_error(step(compiled, layer), step(layer, layer)) < 1e-5
 
 
 def test_the_reference_by_hand():

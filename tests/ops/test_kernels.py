@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from ktfast.ops import checks
-from ktfast.ops.verify import TOLERANCE, Case, differentiate, errors, relative_error
+from ktfast.ops.accuracy import TOLERANCE, relative_error
+from ktfast.ops.verify import Case, differentiate, errors
 
 MEMORY = [
     Case((1,), 1, 1),

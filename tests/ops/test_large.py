@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ktfast.ops import backends, buffers
-from ktfast.ops.verify import TOLERANCE, Case, differentiate, errors
+from ktfast.ops.accuracy import TOLERANCE
+from ktfast.ops.verify import Case, differentiate, errors
 
 BUSY = [
     Case((90, 200, 7, 0, 130, 64), 50, 96, shared=True),
@@ -64,9 +65,9 @@ def test_buffers_stay_within_the_budget(steps, rounds, set_budget, monkeypatch):
     backend = backends.backend_for(torch.device("cpu"))
     empty = backend.empty
 
-    def watched(shape):
+    def watched(shape, *dtype):
         sizes.append(4 * torch.Size(shape).numel() * (tuple(shape[-2:]) == (200, 16)))
-        return empty(shape)
+        return empty(shape, *dtype)
 
     monkeypatch.setattr(backend, "empty", watched)
     differentiate(case.run, inputs)
