@@ -54,11 +54,13 @@ class Shape:
             * (3 if self.training else 1)
         )
 
-    def targets(self, device: str) -> dict[str, float]:
+    def targets(self, device: str, tensor_cores: bool = False) -> dict[str, float]:
         """Against "eager", or the "fastest" baseline."""
         if device == "cpu" or self.cpu_target == 1:
             return {"fastest": self.cpu_target}
-        return {"eager": 100, "fastest": 10} if self.lags is None else {"eager": 10, "fastest": 3}
+        if self.lags is None:
+            return {"eager": 100, "fastest": 10}
+        return {"eager": 25, "fastest": 8} if tensor_cores else {"eager": 10, "fastest": 3}
 
 
 SHAPES = [

@@ -8,7 +8,7 @@ from ktfast import plots
 from ktfast.reproduce.markdown import table
 
 Result = dict[str, Any]
-OURS, PACKED = "ktfast", "ktfast packed"
+OURS, PACKED, TENSOR_CORES = "ktfast", "ktfast packed", "ktfast tensor cores"
 
 
 def _time(seconds: float) -> str:
@@ -51,7 +51,11 @@ def write(results: list[Result], machine: str, peak: float, folder: Path) -> str
     jobs: dict[str, dict[str, Result]] = {}
     for result in results:
         jobs.setdefault(result["job"], {})[result["who"]] = result
-    names = [*dict.fromkeys(each["who"] for each in results if each["who"] not in (OURS, PACKED))]
+    for job, runs in [*jobs.items()]:
+        if half := runs.pop(TENSOR_CORES, None):  # a row of its own, against the same baselines
+            others = {who: run for who, run in runs.items() if who != PACKED}
+            jobs[f"{job}, tensor cores"] = others | {OURS: half}
+    names = [*dict.fromkeys(each["who"] for each in results if not each["who"].startswith(OURS))]
     compared = {
         job: _compared(job, runs, names, peak)
         for job, runs in jobs.items()

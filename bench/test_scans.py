@@ -6,10 +6,11 @@ import baselines
 import pytest
 import torch
 from shapes import SHAPES
-from summary import OURS, PACKED
+from summary import OURS, PACKED, TENSOR_CORES
 
 from ktfast import ops
-from ktfast.ops.accuracy import relative_error
+from ktfast.ops import backends
+from ktfast.ops.accuracy import HALF_TOLERANCE, relative_error
 
 ROWS = ("weights", "values", "erase", "add")
 
@@ -56,7 +57,8 @@ def runner(shape, who, device):
         return baselines.loop(step, memories, rows, parameters, case.deltas)
 
     def run():
-        reads = scan()
+        with ops.tensor_cores(who == TENSOR_CORES):
+            reads = scan()
         return [
             reads.detach(),
             *(torch.autograd.grad(reads, [*inputs.values()], seed) if shape.training else ()),
@@ -71,7 +73,8 @@ def expected(shape, device):
 
 
 def contenders(shape):
-    return [OURS, *[PACKED] * shape.ragged, "eager", "compiled", "eager graph", "compiled graph"]
+    ours = [OURS, *[PACKED] * shape.ragged, *[TENSOR_CORES] * (shape.lags is not None)]
+    return [*ours, "eager", "compiled", "eager graph", "compiled graph"]
 
 
 @pytest.mark.parametrize(
@@ -85,15 +88,19 @@ def contenders(shape):
     ],
 )
 def test_scan(shape, who, device, measure):
-    if "graph" in who and device.type != "cuda":
-        pytest.skip("graphs need a GPU")
+    half = who == TENSOR_CORES
+    if ("graph" in who or half) and device.type != "cuda":
+        pytest.skip("needs a GPU")
+    if half and not backends.backend_for(device).half_pitch(shape.slots, shape.dim):
+        pytest.skip("too large for the tensor cores")
     try:
         run, live = runner(shape, who, device)
         outputs = run()
     except torch._dynamo.exc.BackendCompilerFailed as error:
         pytest.skip(f"torch.compile does not run here: {error}")
     for got, wanted in zip(outputs, expected(shape, device), strict=True):
-        assert relative_error(got, wanted if got.ndim == wanted.ndim else wanted[live]) < 1e-3
+        error = relative_error(got, wanted if got.ndim == wanted.ndim else wanted[live])
+        assert error < (HALF_TOLERANCE if half else 1e-3)
     del outputs
     answers = int(live.sum())
     measure(
@@ -102,5 +109,5 @@ def test_scan(shape, who, device, measure):
         run,
         answers=answers,
         flops=answers * shape.flops_per_answer(),
-        targets=shape.targets(device.type),
+        targets=shape.targets(device.type, half),
     )

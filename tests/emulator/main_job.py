@@ -22,7 +22,13 @@ answers = answers.groupby("student", observed=True).head(length)
 answers = answers[["student", "item", "skill", "correct"]].astype(str)
 for device, precision in ("cpu", "mixed"), ("pretend", "float32"), ("pretend", "mixed"):
     launched.clear()
-    options = {"device": device, "precision": precision, "epochs": 2, "progress": False}
+    options = {
+        "device": device,
+        "precision": precision,
+        "epochs": 2,
+        "batch_size": 2,
+        "progress": False,
+    }
     tracer = ktfast.fit(answers, "deep-irt-hn", **options)
     history = tracer.record["history"]
     losses = [epoch[name] for epoch in history for name in ("training_loss", "loss")]

@@ -137,11 +137,11 @@ def test_training_through_the_kernels_matches_the_cpu(emulate, answers, tmp_path
         data = next((request.getfixturevalue("real_data") / "benchmarks/assist2009").glob("fold1*"))
     except pytest.skip.Exception:
         answers.to_csv(data := tmp_path / "answers.csv", index=False)
-    result = emulate(ROOT / "tests/emulator/main_job.py", data, "5", "8")
+    result = emulate(ROOT / "tests/emulator/main_job.py", data, "8", "10")
     assert result.returncode == 0, result.stderr[-4000:]
     cpu, single, mixed = map(json.loads, result.stdout.splitlines())
-    assert single["losses"] == pytest.approx(cpu["losses"], rel=1e-4)
-    assert mixed["losses"] == pytest.approx(cpu["losses"], rel=3e-3)
+    assert single["losses"] == pytest.approx(cpu["losses"], rel=1e-5)
+    assert mixed["losses"] == pytest.approx(cpu["losses"], rel=2e-4)
     assert "hyper_backward" in single["fit"] and "half_hyper_forward" not in single["fit"]
     assert "half_hyper_backward" in mixed["fit"] and mixed["predict"] == ["hyper_forward"]
 
