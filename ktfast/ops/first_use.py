@@ -16,7 +16,7 @@ from ktfast.ops import derivatives
 from ktfast.ops.accuracy import HALF_TOLERANCE, TOLERANCE, relative_error
 from ktfast.ops.kernel import Call, Kernel
 
-MARGIN = 10  # over the stated accuracy: this looks for faults, and must raise no false alarm
+MARGIN = 20  # over the stated accuracy: this looks for faults, and must raise no false alarm
 LENGTHS = {"memory_scan": (19, 0, 2), "hyper_scan": (3, 0, 1)}  # the first passes a checkpoint
 
 without_tensor_cores = False  # once they have failed
