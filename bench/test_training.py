@@ -102,7 +102,8 @@ def test_dkvmn_epoch(who, folds, device, measure):
     starts, lengths = data.histories(STEPS)
     mask = np.arange(STEPS) < lengths[:, None]
     rows = (starts[:, None] + np.arange(STEPS)) * mask
-    padded = data.skill_sets[data.skill_set[rows], 0], data.correct[rows].astype(np.int64), mask
+    skills = data.skill_sets.members[data.skill_sets.starts[data.skill_set[rows]]]
+    padded = skills, data.correct[rows].astype(np.int64), mask
     batches = list(
         zip(*(torch.from_numpy(each).to(device).split(64) for each in padded), strict=True)
     )

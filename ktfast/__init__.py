@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ktfast.data.log import Log
     from ktfast.data.read import read_log
     from ktfast.data.simulate import simulate
-    from ktfast.errors import KtfastError
+    from ktfast.errors import KtfastError, KtfastWarning
     from ktfast.fitting import fit
     from ktfast.online import Student
     from ktfast.tracer import Tracer, load
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "KtfastError",
+    "KtfastWarning",
     "Log",
     "Student",
     "Tracer",
@@ -34,6 +35,7 @@ __all__ = [
 ]
 _HOMES = {
     "KtfastError": "errors",
+    "KtfastWarning": "errors",
     "Log": "data.log",
     "Student": "online",
     "Tracer": "tracer",

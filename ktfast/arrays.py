@@ -9,10 +9,34 @@ def expit(logits: NDArray) -> NDArray:
     return 0.5 + 0.5 * np.tanh(logits / 2)
 
 
+def run_starts(*keys: NDArray) -> NDArray[np.bool_]:
+    """Where a run of equal keys begins."""
+    starts = np.zeros(len(keys[0]), bool)
+    starts[:1] = True
+    for each in keys:
+        starts[1:] |= each[1:] != each[:-1]
+    return starts
+
+
+def run_heads(first: NDArray) -> NDArray:
+    """The first row of each row's run, given which rows start one."""
+    return np.maximum.accumulate(np.arange(len(first)) * first)
+
+
 def ranks_in_runs(first: NDArray) -> NDArray:
     """Each row's place in its run, given which rows start one."""
-    index = np.arange(len(first))
-    return index - np.maximum.accumulate(index * first)
+    return np.arange(len(first)) - run_heads(first)
+
+
+def alike_rows(group: NDArray, code: NDArray) -> tuple[NDArray, NDArray]:
+    """Among the rows with the same group and code (-1 or more): the first, and each one's place."""
+    pairs = group.astype(np.int64) * (int(code.max(initial=0)) + 2) + code
+    order = np.argsort(pairs, kind="stable")
+    heads = run_heads(run_starts(pairs[order]))
+    first, place = np.empty_like(order), np.empty_like(order)
+    first[order] = order[heads]
+    place[order] = np.arange(len(order)) - heads
+    return first, place
 
 
 def ranges(starts: NDArray, lengths: NDArray) -> NDArray:

@@ -4,21 +4,23 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
 import ktfast
-from ktfast import storage
+from ktfast import files, storage
 from ktfast.data import splits
 from ktfast.data.log import Log
 from ktfast.data.read import as_log
 from ktfast.data.vocabulary import Vocabulary
-from ktfast.errors import KtfastError
+from ktfast.errors import KtfastError, warn
 from ktfast.models import DEFAULT_MODEL
 from ktfast.models.base import Model
 from ktfast.settings import Settings, protocol_notice, resolve
@@ -48,18 +50,35 @@ def fit(
     """
     if start is not None:
         model, settings = start.settings.model, _continued(start, model, settings)
-    log = as_log(data, protocol or (start.record["protocol"] if start else None))
+    log = read_for(data, protocol, start)
     chosen = resolve(model or DEFAULT_MODEL, log.protocol, log.item is not None, settings)
     if validation is None:
         training, held_out = map(
             log.take, splits.hold_out(log, chosen.validation_share, chosen.seed)
         )
     else:
-        training, held_out = log, as_log(validation, log.protocol)
+        training, held_out = log, as_log(validation, log.protocol, log.reading)
+        if shared := int(np.isin(held_out.student_keys(), log.student_keys()).sum()):
+            warn(
+                f"{shared:,} of the {len(held_out.students):,} validation students are in the "
+                "training data too, so the validation scores may flatter the model"
+            )
     where = devices.choose(device)
     devices.join_processes(where)
     folder = None if out is None else Path(out)
-    return train(training, held_out, chosen, where, progress, start, folder, overwrite, log.digest)
+    writes = devices.process_rank()[0] == 0
+    with files.locked(folder, wait=0) if folder and writes else nullcontext():
+        return train(
+            training, held_out, chosen, where, progress, start, folder, overwrite, log.digest
+        )
+
+
+def read_for(data: Data, protocol: str | None, start: Tracer | None, **options: Any) -> Log:
+    """The log to train on, read as that of `start` was."""
+    if start is None:
+        return as_log(data, protocol, **options)
+    options = options if isinstance(data, Log) else start.options | options
+    return as_log(data, protocol or start.record["protocol"], start.record["reading"], **options)
 
 
 def _continued(start: Tracer, model: str | None, settings: dict[str, Any]) -> dict[str, Any]:
@@ -114,8 +133,13 @@ def train(
         "hash": data_hash or training.digest,
         "training": training.summary(),
         "validation": validation.summary(),
+        "rows": training.provenance.counts,
+        "notes": list(training.notes),
     }
-    resumed = None
+    students = training.student_keys()
+    if start:
+        students = np.union1d(students, start.training_students)
+    resumed, replaces = None, False
     if folder is not None:
         identity = hashlib.sha256(
             repr(
@@ -123,6 +147,10 @@ def train(
             ).encode()
         ).hexdigest()
         resumed = _unfinished_run(folder, identity, overwrite)
+        # A model that was there before stays until this run has finished.
+        replaces = (
+            resumed[1].get("replaces", False) if resumed else (folder / files.MANIFEST).exists()
+        )
     say(f"{settings.model} on {devices.describe(device)}")
     if notice := protocol_notice(training.protocol, settings):
         say(notice)
@@ -147,6 +175,7 @@ def train(
         record = {
             "ktfast": ktfast.__version__,
             "protocol": training.protocol,
+            "reading": training.reading,
             "data": data,
             "finished": trainer.finished,
         }
@@ -155,6 +184,7 @@ def train(
             vocabulary,
             settings,
             record | {"metrics": trainer.best_epoch, "history": trainer.history},
+            students,
         )
 
     bar = partial(tqdm, leave=False, unit="step", disable=None if progress and leader else True)
@@ -164,22 +194,18 @@ def train(
             say(_epoch_line(epoch))
             if folder is not None and leader and not trainer.finished:
                 tensors, facts = trainer.snapshot()
-                storage.save_tensors(
-                    folder / storage.CHECKPOINT, "checkpoint", tensors, facts | {"run": identity}
-                )
-                if epoch is trainer.best_epoch:
-                    best().save(folder, overwrite=True)
+                facts |= {"run": identity, "replaces": replaces}
+                storage.save_tensors(folder / storage.CHECKPOINT, "checkpoint", tensors, facts)
+                if epoch is trainer.best_epoch and not replaces:
+                    best().write(folder)
             on_epoch(epoch)
         tracer = best()
         if folder is not None and leader:
-            tracer.save(folder, overwrite=True)
+            tracer.write(folder)
             (folder / storage.CHECKPOINT).unlink(missing_ok=True)
     except KtfastError as error:
-        kept = (
-            f". {folder} holds the best model saved so far"
-            if folder and (folder / storage.MANIFEST).exists()
-            else ""
-        )
+        held = "the model that it had before" if replaces else "the best model saved so far"
+        kept = f". {folder} holds {held}" if folder and (folder / files.MANIFEST).exists() else ""
         raise TrainingStopped(f"{error}{kept}", best() if trainer.best_epoch else None) from error
     return tracer
 
@@ -197,8 +223,6 @@ def _unfinished_run(
 ) -> tuple[dict[str, torch.Tensor], dict[str, Any]] | None:
     """The checkpoint of this very run, if there is one. Anything else needs `overwrite`."""
     checkpoint = folder / storage.CHECKPOINT
-    if folder.exists() and not folder.is_dir():
-        raise KtfastError(f"{folder} is a file; a model is saved as a folder")
     if checkpoint.exists():
         try:
             tensors, facts = storage.load_tensors(checkpoint, "checkpoint")

@@ -8,9 +8,13 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from ktfast.arrays import ranges
 from ktfast.data.log import Log
+from ktfast.data.readers.live import spelt
+from ktfast.data.skill_sets import SkillSets
+from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
-from ktfast.models.base import ABILITY_SCALE, Model, State, select
+from ktfast.models.base import ABILITY_SCALE, Model, State, most_students, select
 from ktfast.models.batch import Batch, single_answers
 from ktfast.training import inference
 
@@ -29,7 +33,7 @@ def positions_of(names: Sequence[str] | None, known: pd.Index, kind: str) -> NDA
     if names is None:
         return np.arange(len(known))
     wanted = pd.Index(
-        [str(name) for name in ([names] if isinstance(names, str) else names)], dtype=str
+        [spelt(name) for name in ([names] if isinstance(names, str) else names)], dtype=str
     ).unique()
     found = known.get_indexer(wanted)
     if (found < 0).any() or not len(found):
@@ -42,10 +46,12 @@ def positions_of(names: Sequence[str] | None, known: pd.Index, kind: str) -> NDA
     return found
 
 
-def _difficulties(model: Model, item: NDArray, skill_set: NDArray, skill_sets: NDArray) -> NDArray:
+def _difficulties(
+    model: Model, item: NDArray, skill_set: NDArray, skill_sets: SkillSets
+) -> NDArray:
     parts = [
         model.difficulty(single_answers(item[some], skill_set[some], skill_sets, model.device))
-        for some in slices(len(item), inference.most_students(model))
+        for some in slices(len(item), most_students(model.initial_state()))
     ]
     return torch.cat(parts).cpu().numpy()
 
@@ -85,7 +91,7 @@ def _probe(model: Model, state: State, positions: NDArray, skills: NDArray) -> N
     """`Model.probe`, a bounded number of (student, skill) pairs at a time."""
     logits, pairs = (
         np.empty((len(positions), len(skills)), np.float32),
-        inference.most_students(model),
+        most_students(model.initial_state()),
     )
     for students in slices(len(positions), max(pairs // len(skills), 1)):
         for some in slices(len(skills), pairs):
@@ -94,6 +100,47 @@ def _probe(model: Model, state: State, positions: NDArray, skills: NDArray) -> N
                 model.probe(own, positions[students], skills[some]).cpu().numpy()
             )
     return logits
+
+
+def _mastery_logits(
+    model: Model, data: Encoded, window: int, skills: NDArray, after_each: bool
+) -> NDArray:
+    """`[students, skills]`, or `[answers, skills]`."""
+    moments = len(data.correct) if after_each else len(data.lengths)
+    logits, chunk = (
+        np.empty((moments, len(skills)), np.float32),
+        1 if after_each else inference.CHUNK,
+    )
+    for group in inference.groups(model, data.lengths, chunk):
+        for active, batch, _, state, done in inference.walk(model, data, group, window, chunk):
+            if after_each:
+                positions = inference.in_window(batch.positions + 1, window)
+                logits[batch.rows] = _probe(model, state, positions, skills)
+            elif done.any():
+                finished = group[active[done]]
+                positions = inference.in_window(data.lengths[finished], window)
+                logits[finished] = _probe(
+                    model, select(state, np.flatnonzero(done)), positions, skills
+                )
+    return logits
+
+
+def _mend_restarts(
+    logits: NDArray, model: Model, data: Encoded, window: int, skills: NDArray, after_each: bool
+) -> None:
+    """A state that has just restarted knows nothing, so the latest answers that fit stand in."""
+    shortest = min(filter(None, (window, model.window)), default=0)
+    if shortest < 2:
+        return
+    answers, ends = data.lengths, data.offsets[1:]
+    if after_each:
+        answers, ends = ranges(np.ones_like(answers), answers), np.arange(len(data.correct)) + 1
+    at = np.flatnonzero(
+        inference.in_window(inference.in_window(answers, window), model.window) == 0
+    )
+    if len(at):
+        latest = data.stretches(ends[at] - shortest + 1, np.full(len(at), shortest - 1))
+        logits[at] = _mastery_logits(model, latest, window, skills, False)
 
 
 def mastery(
@@ -113,28 +160,17 @@ def mastery(
             f"mastery would have {moments * count:,} rows, and the limit is {MOST_ROWS:,}; choose "
             "some students or skills"
         )
-    data, sets = tracer.vocabulary.encode(log), chosen[:, None] + 1
-    logits, chunk = np.empty((moments, count), np.float32), 1 if after_each else inference.CHUNK
-    for group in inference.groups(model, data.lengths, chunk):
-        for active, batch, _, state, done in inference.walk(model, data, group, window, chunk):
-            if after_each:
-                logits[batch.rows] = _probe(
-                    model, state, inference.in_window(batch.positions + 1, window), sets
-                )
-            elif done.any():
-                finished = group[active[done]]
-                logits[finished] = _probe(
-                    model,
-                    select(state, np.flatnonzero(done)),
-                    inference.in_window(data.lengths[finished], window),
-                    sets,
-                )
+    data, numbers = tracer.vocabulary.encode(log), chosen + 1
+    logits = _mastery_logits(model, data, window, numbers, after_each)
+    _mend_restarts(logits, model, data, window, numbers, after_each)
 
     owners = np.arange(len(log.students), dtype=np.int32).repeat(log.lengths if after_each else 1)
     columns = {"student": pd.Categorical.from_codes(owners.repeat(count), log.students)}
     if after_each:
         columns["answer"] = (np.arange(1, moments + 1) - log.offsets[owners]).repeat(count)
-    own_difficulty = _difficulties(model, np.zeros(count, int), np.arange(count), sets)
+    own_difficulty = _difficulties(
+        model, np.zeros(count, int), np.arange(count), SkillSets.singles(numbers)
+    )
     return pd.DataFrame(
         columns
         | {

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from numbers import Real
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ktfast import interpret, storage
-from ktfast.data import times, values
-from ktfast.data.log import SKILL_JOINER, Log
-from ktfast.errors import KtfastError
-from ktfast.models.base import State, select
+from ktfast import files, interpret, storage
+from ktfast.data.log import Log
+from ktfast.data.readers.live import spelt
+from ktfast.data.skill_sets import SkillSets
+from ktfast.errors import KtfastError, warn
+from ktfast.models.base import State, most_students, select
 from ktfast.models.batch import single_answers
 from ktfast.models.stepping import Answer
 from ktfast.training import inference
@@ -27,33 +28,11 @@ Id = str | int
 Skills = Id | list[Id] | tuple[Id, ...] | set[Id]
 
 
-def _text(name: Any) -> str:
-    """An id as the reader would spell it; "" when it is missing."""
-    if isinstance(name, str):
-        return name.strip()
-    if isinstance(name, (list, tuple, set, np.ndarray)):
-        return SKILL_JOINER.join(map(_text, name))
-    if pd.isna(name):
-        return ""
-    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
-
-
-def _measure(name: str, value: Any) -> float:
-    try:
-        if name == "time" and not isinstance(value, Real):
-            return math.nan if pd.isna(value) else pd.Timestamp(value).timestamp()
-        number = float(values.ACTIONS.get(value, value) if name == "first_action" else value)
-    except (TypeError, ValueError) as error:
-        raise KtfastError(f"cannot read {name}={value!r}: {error}") from None
-    if math.isinf(number):
-        raise KtfastError(f"{name} must be finite; got {value!r}")
-    if name == "time":
-        return float(times.from_numbers(np.array(number)))
-    return number if number >= 0 else math.nan
-
-
 class Student:
-    """One student's state. Give an item, skills, or both; an item alone has its usual skills."""
+    """One student's state. Give an item, skills, or both; an item alone has its usual skills.
+
+    Values are read as the training log's were: with its separators, units, dates and pass mark.
+    """
 
     def __init__(
         self, tracer: "Tracer", state: State | None = None, answers: int = 0, unseen: int = 0
@@ -70,24 +49,34 @@ class Student:
         """The answers behind the state, which restarts if the model has a window."""
         return inference.in_window(self.answers, self.tracer.settings.window)
 
+    def _names(self, item: Id | None, skill: Skills | None) -> tuple[str, str]:
+        """A model that has never seen an item takes a lone id as the skill."""
+        reader, vocabulary = self.tracer.live_reader, self.tracer.vocabulary
+        if skill is None and not (vocabulary.by_item or len(vocabulary.items)):
+            item, skill = None, item
+        return reader.item(item), reader.skills(skill)
+
     def _answer(
         self, item: Id | None, skill: Skills | None, correct: int, **measures: Any
-    ) -> Answer:
-        vocabulary = self.tracer.vocabulary
+    ) -> tuple[Answer, bool]:
+        """The answer in the model's numbers, and whether it has an id that training did not see."""
+        reader, vocabulary = self.tracer.live_reader, self.tracer.vocabulary
         known = {
-            name: _measure(name, measures[name])
+            name: reader.measure(name, measures[name])
             for name in vocabulary.measures
             if measures.get(name) is not None
         }
-        return Answer(*vocabulary.question(_text(item), _text(skill)), correct, known)
+        names = self._names(item, skill)
+        if unseen := vocabulary.unseen_in(*names):
+            warn(f"training did not see {unseen}, so the trained stand-in is used")
+        return Answer(*vocabulary.question(*names), correct, known), bool(unseen)
 
     def predict(
         self, item: Id | None = None, skill: Skills | None = None, *, time: Any = None
     ) -> float:
         """The probability of a correct answer. The state does not change."""
-        logit = self.tracer.stepper.logit(
-            self.state, self.position, self._answer(item, skill, 0, time=time)
-        )
+        answer, _ = self._answer(item, skill, 0, time=time)
+        logit = self.tracer.stepper.logit(self.state, self.position, answer)
         return 0.5 + 0.5 * math.tanh(logit / 2)
 
     def update(
@@ -95,30 +84,28 @@ class Student:
         item: Id | None = None,
         skill: Skills | None = None,
         *,
-        correct: bool | int,
+        correct: bool | float | str,
         time: Any = None,
-        response_time: float | None = None,
+        response_time: float | timedelta | None = None,
         attempts: float | None = None,
         hints: float | None = None,
         first_action: str | int | None = None,
     ) -> None:
-        """Takes in an answer. `time` is a datetime or Unix time; `response_time` is in seconds."""
-        if correct not in (0, 1):
-            raise KtfastError(f"correct must be 0, 1, False or True; got {correct!r}")
-        answer = self._answer(
+        """Takes in an answer. A bool, a datetime and a timedelta mean the same to every model."""
+        tracer = self.tracer
+        answer, unseen = self._answer(
             item,
             skill,
-            int(correct),
+            tracer.live_reader.outcome(correct),
             time=time,
             response_time=response_time,
             attempts=attempts,
             hints=hints,
             first_action=first_action,
         )
-        tracer = self.tracer
         self.state = tracer.stepper.after(self.state, self.position, answer)
         self.answers += 1
-        self.unseen += tracer.vocabulary.is_unseen(_text(item), _text(skill))
+        self.unseen += unseen
         if self.position == 0:
             self.state = tracer.model.initial_state()
 
@@ -137,24 +124,24 @@ class Student:
         if not 0 <= target <= 1:
             raise KtfastError(f"target must be from 0 to 1; got {target!r}")
         model, vocabulary = self.tracer.model, self.tracer.vocabulary
-        are_items = vocabulary.by_item or len(vocabulary.items) > 0
         if candidates is None:
             candidates = (vocabulary.items if len(vocabulary.items) else vocabulary.skills).tolist()
-        pairs = [
-            each if isinstance(each, tuple) else (each, None) if are_items else (None, each)
-            for each in candidates
+        names = [
+            self._names(*each if isinstance(each, tuple) else (each, None)) for each in candidates
         ]
-        names = [(_text(item), _text(skill)) for item, skill in pairs]
         questions = [vocabulary.question(*each) for each in names]
+        if unseen := [*filter(None, (vocabulary.unseen_in(*each) for each in names))]:
+            warn(f"{len(unseen):,} candidates have an id that training did not see, as {unseen[0]}")
+        now = None if time is None else self.tracer.live_reader.measure("time", time)
         logits = [torch.zeros(0)]
-        for some in interpret.slices(len(questions), inference.most_students(model)):
+        for some in interpret.slices(len(questions), most_students(self.state)):
             items, sets = zip(*questions[some], strict=True)
             count = len(items)
-            measures = {} if time is None else {"time": np.full(count, _measure("time", time))}
+            measures = {} if now is None else {"time": np.full(count, now)}
             batch = single_answers(
                 np.array(items),
                 np.arange(count),
-                vocabulary.padded(sets),
+                SkillSets.of(sets),
                 model.device,
                 np.full(count, self.position),
                 measures,
@@ -195,7 +182,7 @@ def _row(state: State, index: int) -> State:
 
 def advance(tracer: "Tracer", log: Log, students: Mapping[str, Student]) -> dict[str, Student]:
     result = {
-        _text(name): Student(each.tracer, each.state, each.answers, each.unseen)
+        spelt(name): Student(each.tracer, each.state, each.answers, each.unseen)
         for name, each in students.items()
     }
     data, names = tracer.vocabulary.encode(log), log.students.tolist()
@@ -226,7 +213,8 @@ def advance(tracer: "Tracer", log: Log, students: Mapping[str, Student]) -> dict
 
 
 def save(tracer: "Tracer", students: Mapping[str, Student], path: Path) -> None:
-    listed = [[_text(name), each.answers, each.unseen] for name, each in students.items()]
+    files.check_output(path)
+    listed = [[spelt(name), each.answers, each.unseen] for name, each in students.items()]
     state = _stacked(tracer, list(students.values()))
     storage.save_tensors(
         path, "student state", state, {"model": tracer.fingerprint, "students": listed}

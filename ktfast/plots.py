@@ -106,10 +106,9 @@ def hardest(tracer: Tracer, count: int = 12) -> Figure:
 
 def _most_practised(tracer: Tracer, log: Log, count: int) -> list[str]:
     data = tracer.vocabulary.encode(log)
-    uses = np.bincount(data.skill_set, minlength=len(data.skill_sets))[:, None] * (
-        data.skill_sets > 0
-    )
-    totals = np.bincount(data.skill_sets.clip(0).ravel(), uses.ravel(), 2)[1:]
+    sets = data.skill_sets
+    uses = np.bincount(data.skill_set, minlength=len(sets.sizes))
+    totals = np.bincount(sets.members, uses[sets.owners], 2)[1:]
     order = np.argsort(-totals, kind="stable")[:count]
     return tracer.vocabulary.skills[order[: max(np.count_nonzero(totals), 1)]].tolist()
 
@@ -119,7 +118,11 @@ def class_mastery(tracer: Tracer, data: Data, students: int = 40, skills: int = 
     log = tracer.read(data)
     log = log.take(np.argsort(-log.lengths, kind="stable")[:students])
     names = _most_practised(tracer, log, skills)
-    grid = tracer.mastery(log, skills=names)["probability"].to_numpy().reshape(-1, len(names))
+    grid = (
+        interpret.mastery(tracer, log, False, None, names)["probability"]
+        .to_numpy()
+        .reshape(-1, len(names))
+    )
     rows, columns = np.argsort(-grid.mean(1)), np.argsort(-grid.mean(0))
     made, (axes,) = figure(9, 2.6 + 0.17 * len(rows))
     image = axes.imshow(
@@ -146,17 +149,16 @@ def student_abilities(
     log = _one_student(tracer, data, student, answers)
     names = _most_practised(tracer, log, skills)
     ability = (
-        tracer.mastery(log, after_each=True, skills=names)["ability"]
+        interpret.mastery(tracer, log, True, None, names)["ability"]
         .to_numpy()
         .reshape(len(log), -1)
     )
     encoded, steps = tracer.vocabulary.encode(log), np.arange(1, len(log) + 1)
+    practised = encoded.skill_sets.take(encoded.skill_set)
     made, (axes,) = figure(9, 3.2)
     for i, (name, label) in enumerate(zip(names, _labels(names), strict=True)):
         axes.plot(steps, ability[:, i], color=f"C{i}", label=label)
-        own = (encoded.skill_sets[encoded.skill_set] == tracer.vocabulary.skill_numbers[name]).any(
-            1
-        )
+        own = practised.owners[practised.members == tracer.vocabulary.skill_numbers[name]]
         faces = [f"C{i}" if right else "white" for right in log.correct[own]]
         axes.scatter(steps[own], ability[own, i], edgecolors=f"C{i}", facecolors=faces, zorder=3)
     axes.set(xlabel="answer (filled: right, hollow: wrong)", ylabel="ability")

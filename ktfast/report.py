@@ -79,6 +79,8 @@ def _summary(tracer: Tracer, log: Log, probability: np.ndarray) -> list[str]:
             "the model was trained on this log, so these scores flatter it"
             + (f"; on the validation students its AUC was {held_out:.3f}" if held_out else "")
         )
+    elif count := scores["training_students"]:
+        notes.append(f"{count:,} of these students were in the training data")
     return [
         "<dl>"
         + "".join(

@@ -15,11 +15,12 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from ktfast import migrations
 from ktfast.errors import KtfastError
-from ktfast.files import write_bytes
+from ktfast.files import MANIFEST, write_bytes
 
-FORMAT_VERSION = 1
-MANIFEST, CHECKPOINT = "model.json", "checkpoint.safetensors"
+FORMAT_VERSION = 2
+CHECKPOINT = "checkpoint.safetensors"
 _PARTS = {"weights": "safetensors", "vocabulary": "json"}
 
 
@@ -76,16 +77,25 @@ def fingerprint(weights: dict[str, Tensor], vocabulary: Any, settings: Any) -> s
     return digest.hexdigest()
 
 
+def _checksum(manifest: dict[str, Any]) -> str:
+    rest = {name: value for name, value in manifest.items() if name != "checksum"}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
+
+
 def save_model(
     folder: Path, facts: dict[str, Any], weights: dict[str, Tensor], vocabulary: Any
 ) -> None:
-    """The parts are named by their hashes, so replacing the manifest switches model in one step."""
+    """The parts are named by their hashes, so replacing the manifest switches model in one step.
+
+    The caller holds the folder's lock.
+    """
     digests = {}
     for part, content in ("weights", _tensor_bytes(weights)), ("vocabulary", _json(vocabulary)):
         digests[part] = hashlib.sha256(content).hexdigest()
         write_bytes(_part_path(folder, part, digests[part]), content)
     header = {"format": "ktfast model", "format_version": FORMAT_VERSION, "sha256": digests}
-    write_bytes(folder / MANIFEST, _json(header | facts, indent=1))
+    manifest = header | facts
+    write_bytes(folder / MANIFEST, _json(manifest | {"checksum": _checksum(manifest)}, indent=1))
     for part, suffix in _PARTS.items():
         for path in folder.glob(f"{part}-{'[0-9a-f]' * 12}.{suffix}"):
             if path != _part_path(folder, part, digests[part]):
@@ -103,7 +113,20 @@ def load_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], Any]:
         contents[part] = path.read_bytes()
         if hashlib.sha256(contents[part]).hexdigest() != facts["sha256"][part]:
             raise KtfastError(f"{folder} is damaged: {path.name} does not match its checksum")
-    return facts, safetensors.torch.load(contents["weights"]), json.loads(contents["vocabulary"])
+    weights = safetensors.torch.load(contents["weights"])
+    vocabulary = json.loads(contents["vocabulary"])
+    if facts["format_version"] == 1:
+        intact = fingerprint(weights, vocabulary, facts["config"]) == facts["fingerprint"]
+        facts["record"]["reading"] = migrations.reading(vocabulary)
+        weights, vocabulary = migrations.tensors(weights), migrations.vocabulary(vocabulary)
+    else:
+        intact = _checksum(facts) == facts["checksum"]
+    if not intact:
+        raise KtfastError(
+            f"{folder} is damaged: {MANIFEST} has been edited, and does not match its checksum; "
+            "undo the edit, or train with the new settings"
+        )
+    return facts, weights, vocabulary
 
 
 def save_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
@@ -122,4 +145,7 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if fingerprint(tensors, None, header["facts"]) != header["sha256"]:
             raise KtfastError(f"{path} is damaged: it does not match its checksum")
-        return tensors, header["facts"]
+    facts = header["facts"]
+    if header["format_version"] == 1:
+        return migrations.tensors(tensors), migrations.students(facts)
+    return tensors, facts

@@ -1,10 +1,10 @@
-"""Searches a model's settings with Optuna, on validation students only."""
+"""Searches a model's settings with Optuna, on validation students, and tests the best."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from ktfast import fitting
+from ktfast import crossval, files, fitting
 from ktfast.data import splits
 from ktfast.data.read import as_log
 from ktfast.errors import KtfastError
@@ -26,8 +26,9 @@ def tune(
 ) -> dict[str, Any]:
     """Runs `trials` more trials, and returns the best of the whole study.
 
-    Processes that name the same `study` file share it. `fixed` settings are not searched. With
-    five files the search sees run 1's training and validation folds, and otherwise `fit`'s split.
+    Processes that name the same `study` file share it. `fixed` settings are not searched. The
+    search sees the training and validation folds of `cross_validate`'s run 1. The best settings are
+    then scored on that run's test fold, under "test".
     """
     try:
         import optuna
@@ -38,13 +39,8 @@ def tune(
         ) from None
     log, where = as_log(data, protocol), devices.choose(device)
     base = resolve(model, log.protocol, log.item is not None, fixed)
-    given = len(log.files) == splits.FOLDS
-    sides = (
-        splits.rotate(splits.folds(log, base.seed), 1)[:2]
-        if given
-        else splits.hold_out(log, base.validation_share, base.seed)
-    )
-    training, validation = map(log.take, sides)
+    folds = splits.folds(log, base.seed)
+    training, validation = map(log.take, splits.rotate(folds, 1)[:2])
     space = {
         name: choices for name, choices in model_class(model).search.items() if name not in fixed
     }
@@ -77,11 +73,12 @@ def tune(
         ]["auc"]
 
     if study is not None:
+        files.check_output(Path(study), log.provenance.paths)
         Path(study).parent.mkdir(parents=True, exist_ok=True)
     search = optuna.create_study(
         storage=None if study is None else JournalStorage(JournalFileBackend(str(study))),
         # The name keeps searches of different data or settings apart within one file.
-        study_name=f"{model} {log.protocol} {log.digest[:16]} {sorted(fixed.items())}",
+        study_name=f"{model} {log.protocol} run 1 {log.digest[:16]} {sorted(fixed.items())}",
         direction="maximize",
         load_if_exists=True,
         # Processes that share a study must not draw the same trials.
@@ -94,9 +91,12 @@ def tune(
         raise KtfastError(str(error)) from error
     if not search.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
         raise KtfastError("no trial finished; run more trials, or fix a lower learning_rate")
+    best = fixed | search.best_params
+    chosen = resolve(model, log.protocol, log.item is not None, best)
     return {
         "model": model,
         "validation_auc": search.best_value,
-        "settings": fixed | search.best_params,
+        "settings": best,
         "trials": len(search.trials),
+        "test": crossval.run_fold(log, folds, 1, chosen, where, False)[3],
     }

@@ -33,8 +33,7 @@ double gap(double now, double before) { return now < before ? 0 : now - before; 
 class Walk {
  public:
   struct Pair {
-    int column;
-    int64_t skill;
+    int64_t member, skill;  // member: its place among all the answers' skills
     double* cell;
   };
   struct Answer {
@@ -50,8 +49,9 @@ class Walk {
         positions(answers[1]),
         correct(answers[2]),
         skills(answers[3]),
-        timed(!answers[4].is_none()),
-        times(timed ? Array<double>(answers[4]) : Array<double>()),
+        sizes(answers[4]),
+        timed(!answers[5].is_none()),
+        times(timed ? Array<double>(answers[5]) : Array<double>()),
         tally(copy_of<double>(tally)),
         clock(copy_of<double>(clock)),
         when(this->tally.shape(2) - 1) {}
@@ -59,7 +59,8 @@ class Walk {
   // Calls visit(answer) before it counts that answer.
   template <class Visit>
   void run(Visit visit) {
-    const int64_t cells = tally.shape(1), most = skills.shape(1);
+    const int64_t cells = tally.shape(1);
+    int64_t member = 0;
     std::vector<int64_t> used_by(cells, -1);
     Answer answer{};
     for (; answer.student < lengths.size(); ++answer.student) {
@@ -71,12 +72,12 @@ class Walk {
         if (std::isnan(answer.now)) answer.now = (std::isnan(last) ? 0 : last) + kUntimedGap;
         answer.since_answer = gap(answer.now, last);
         answer.pairs.clear();
-        const int64_t* own = skills.data(answer.row);
         // Two skills of one answer that share a cell count once.
-        for (int column = 0; column < most && own[column] >= 0; ++column)
-          if (const int64_t cell = own[column] % cells;
-              std::exchange(used_by[cell], answer.row) != answer.row)
-            answer.pairs.push_back({column, own[column], tally.mutable_data(answer.student, cell)});
+        for (const int64_t end = member + *sizes.data(answer.row); member < end; ++member) {
+          const int64_t skill = *skills.data(member), cell = skill % cells;
+          if (std::exchange(used_by[cell], answer.row) != answer.row)
+            answer.pairs.push_back({member, skill, tally.mutable_data(answer.student, cell)});
+        }
         visit(answer);
         for (const Pair& pair : answer.pairs) {
           ++pair.cell[answer.correct];
@@ -88,22 +89,22 @@ class Walk {
     }
   }
 
-  const Array<int64_t> lengths, positions, correct, skills;
+  const Array<int64_t> lengths, positions, correct, skills, sizes;
   const bool timed;
   const Array<double> times;
   Array<double> tally, clock;
   const int64_t when;
 };
 
-// [L, S, 3]: wrong answers, right answers and the gap on each skill. [L]: the gap since any answer.
+// [E, 3]: wrong answers, right answers and the gap on each skill. [L]: the gap since any answer.
 py::tuple count(const py::tuple& answers, py::handle tally, py::handle clock) {
   Walk walk(answers, tally, clock);
-  Array<double> on_skill({walk.skills.shape(0), walk.skills.shape(1), py::ssize_t{3}});
-  Array<double> since_answer(walk.skills.shape(0));
+  Array<double> on_skill({walk.skills.size(), py::ssize_t{3}});
+  Array<double> since_answer(walk.sizes.size());
   walk.run([&](const Walk::Answer& answer) {
     *since_answer.mutable_data(answer.row) = answer.since_answer;
-    for (const auto& [column, skill, cell] : answer.pairs) {
-      double* out = on_skill.mutable_data(answer.row, column);
+    for (const auto& [member, skill, cell] : answer.pairs) {
+      double* out = on_skill.mutable_data(member);
       out[0] = cell[0], out[1] = cell[1], out[2] = gap(answer.now, cell[walk.when]);
     }
   });
@@ -114,7 +115,8 @@ py::tuple count(const py::tuple& answers, py::handle tally, py::handle clock) {
 // context.py describes the arguments.
 py::tuple describe(const py::tuple& answers, const Array<int64_t>& items,
                    const Array<int64_t>& folds, const Array<float>& of_skills,
-                   const Array<float>& of_items, const py::tuple& state) {
+                   const Array<float>& of_items, const Array<int64_t>& marks,
+                   const py::tuple& state) {
   Walk walk(answers, state[0], state[1]);
   Array<double> surprises = copy_of<double>(state[2]), lasts = copy_of<double>(state[3]);
   if (walk.when != 4 || surprises.shape(1) != 2 || lasts.shape(1) != 3 || of_items.shape(2) != 2)
@@ -130,10 +132,10 @@ py::tuple describe(const py::tuple& answers, const Array<int64_t>& items,
     const int64_t item = *items.data(answer.row), fold = *folds.data(answer.row);
     const float* of_item = of_items.data(fold, item);
     const double share = 1.0 / answer.pairs.size(), trust = of_item[1] / (of_item[1] + kHalfTrust);
-    double easiness = of_item[0], mean_skill = 0;
+    double easiness = of_item[0], mean_mark = 0;
     for (const auto& pair : answer.pairs) {
       easiness += share * *of_skills.data(fold, pair.skill);
-      mean_skill += share * pair.skill;
+      mean_mark += share * *marks.data(pair.skill);
     }
     const double expected = 1 / (1 + std::exp(-easiness));
     const double surprise = answer.correct - expected, variance = expected * (1 - expected);
@@ -141,7 +143,7 @@ py::tuple describe(const py::tuple& answers, const Array<int64_t>& items,
                      {easiness, of_item[0], trust, std::log1p(of_item[1]) / 5});
 
     double means[kOnSkill] = {};
-    for (const auto& [column, skill, cell] : answer.pairs) {
+    for (const auto& [member, skill, cell] : answer.pairs) {
       const double wrong = cell[0], right = cell[1], since = gap(answer.now, cell[walk.when]);
       const bool never = std::isnan(since);
       const double on_skill[kOnSkill] = {
@@ -168,7 +170,7 @@ py::tuple describe(const py::tuple& answers, const Array<int64_t>& items,
 
     // Whether, and how often, the question has just been tried. Unseen ones are never alike.
     double* last = lasts.mutable_data(answer.student);
-    const double question = of_items.shape(1) > 1 ? item : mean_skill;
+    const double question = of_items.shape(1) > 1 ? item : mean_mark;
     const double same = question > 0 && std::abs(question - last[0]) < 1e-6;
     const double run = same * (last[2] + 1), sign = 2 * answer.correct - 1;
     put(out, {same, same * last[1], std::log1p(run), double(run == 1), last[1]});

@@ -3,10 +3,31 @@
 import io
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from ktfast.cli.arguments import build_parser
-from ktfast.errors import KtfastError
+from ktfast.errors import KtfastError, KtfastWarning
+
+
+@contextmanager
+def _plain_notes() -> Iterator[None]:
+    """Prints each of our warnings once, as its text alone."""
+    shown, show_others = set(), warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if not issubclass(category, KtfastWarning):
+            show_others(message, category, *where, **more)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            print(message, file=sys.stderr, flush=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", KtfastWarning)
+        warnings.showwarning = show
+        yield
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from ktfast.cli import commands
 
-        getattr(commands, arguments.command)(arguments)
+        with _plain_notes():
+            getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except KtfastError as error:
         print(f"ktfast: {error}", file=sys.stderr)

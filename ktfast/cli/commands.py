@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 import ktfast
+from ktfast import files
 from ktfast.cli.arguments import given
 from ktfast.data import export
 from ktfast.data import fetch as downloads
 from ktfast.data.log import Log
 from ktfast.data.options import ReadOptions
-from ktfast.errors import KtfastError
+from ktfast.data.read import expanded
+from ktfast.errors import KtfastError, KtfastWarning
 from ktfast.models import DEFAULT_MODEL
 from ktfast.settings import Settings, protocol_notice
 
@@ -26,11 +29,9 @@ def _tell(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def _read(arguments: Namespace, protocol: str | None) -> Log:
-    log = ktfast.read_log(arguments.data, protocol or "default", **given(arguments, ReadOptions))
-    for note in log.notes:
-        _tell(note)
-    return log
+def _read(arguments: Namespace) -> Log:
+    protocol = arguments.protocol or "default"
+    return ktfast.read_log(arguments.data, protocol, **given(arguments, ReadOptions))
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:
@@ -53,14 +54,7 @@ def _load(arguments: Namespace) -> "Tracer":
 
 def _load_and_read(arguments: Namespace) -> tuple["Tracer", Log]:
     tracer = _load(arguments)
-    log = _read(arguments, tracer.record["protocol"])
-    for kind, unseen in zip(("an item", "a skill"), tracer.vocabulary.unseen(log), strict=True):
-        if unseen.any():
-            _tell(
-                f"{unseen.sum():,} answers have {kind} that training did not see, and use the "
-                "trained stand-in"
-            )
-    return tracer, log
+    return tracer, tracer.read(arguments.data, **given(arguments, ReadOptions))
 
 
 def _scores(title: str, scores: dict[str, Any]) -> str:
@@ -80,17 +74,9 @@ def _print(arguments: Namespace, result: dict[str, Any], *lines: str) -> None:
 
 
 def _check_output(arguments: Namespace) -> None:
-    inputs = [
-        Path(name)
-        for name in (*getattr(arguments, "data", ()), *getattr(arguments, "metadata", ()))
-    ]
-    inputs += arguments.folder.glob("*.json")
-    if (
-        arguments.out
-        and arguments.out.exists()
-        and any(each.exists() and each.samefile(arguments.out) for each in inputs)
-    ):
-        raise KtfastError(f"--out {arguments.out} is one of the inputs; choose another file")
+    if arguments.out:
+        inputs = expanded(getattr(arguments, "data", [])) + getattr(arguments, "metadata", [])
+        files.check_output(arguments.out, [Path(str(each)) for each in inputs])
 
 
 def _write(arguments: Namespace, frame: pd.DataFrame) -> None:
@@ -102,10 +88,13 @@ def _write(arguments: Namespace, frame: pd.DataFrame) -> None:
 
 
 def train(arguments: Namespace) -> None:
+    from ktfast import fitting
     from ktfast.training import devices
 
     start = ktfast.load(arguments.start, "cpu") if arguments.start else None
-    log = _read(arguments, arguments.protocol or (start.record["protocol"] if start else None))
+    log = fitting.read_for(
+        arguments.data, arguments.protocol, start, **given(arguments, ReadOptions)
+    )
     tracer = ktfast.fit(
         log,
         arguments.model,
@@ -126,7 +115,7 @@ def train(arguments: Namespace) -> None:
 
 
 def cv(arguments: Namespace) -> None:
-    log = _read(arguments, arguments.protocol)
+    log = _read(arguments)
     result = ktfast.cross_validate(
         log,
         arguments.model or DEFAULT_MODEL,
@@ -175,24 +164,49 @@ def report(arguments: Namespace) -> None:
 
 
 def inspect(arguments: Namespace) -> None:
-    log = ktfast.read_log(
-        arguments.data, arguments.protocol or "default", **given(arguments, ReadOptions)
-    )
-    counts = log.summary()
-    lines = [
-        f"{name.replace('_', ' '):<14} {value if isinstance(value, str) else format(value, ',')}"
-        for name, value in (log.source | counts).items()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", KtfastWarning)  # the notes are part of the result
+        log = _read(arguments)
+    counts, origin = log.summary(), log.provenance
+    shown = {
+        role: f"{name} ({origin.units[role]})" if role in origin.units else name
+        for role, name in log.source.items()
+    }
+    shown |= {
+        name: f"{log.reading[name]}"
+        for name in ("skill_separator", "pass_mark", "date_order")
+        if name in log.reading
+    }
+    facts = [
+        *shown.items(),
+        *(("joined", f"{path} on {key}") for path, key in origin.joins.items()),
+        ("unused", ", ".join(origin.unused) or "none"),
+        (
+            "rows",
+            "{read:,} = {kept:,} kept + {merged:,} merged + {dropped:,} dropped".format(
+                **origin.counts
+            ),
+        ),
+        *((name, f"{value:,}") for name, value in counts.items()),
     ]
+    details = {
+        "columns": log.source,
+        "units": origin.units,
+        "joins": origin.joins,
+        "unused": origin.unused,
+        "rows": origin.counts,
+        "reading": log.reading,
+    }
     _print(
         arguments,
-        counts | {"columns": log.source, "notes": log.notes, "data_hash": log.digest},
-        *lines,
+        counts | details | {"notes": log.notes, "data_hash": log.digest},
+        *(f"{name.replace('_', ' '):<15} {value}" for name, value in facts),
         *(log.notes or ["nothing was merged or dropped"]),
     )
 
 
 def tune(arguments: Namespace) -> None:
-    log = _read(arguments, arguments.protocol)
+    log = _read(arguments)
     best = ktfast.tune(
         log,
         arguments.model or DEFAULT_MODEL,
@@ -206,6 +220,7 @@ def tune(arguments: Namespace) -> None:
         arguments,
         best,
         f"best validation AUC of {best['trials']} trials: {best['validation_auc']:.4f}",
+        _scores("fold 1 test, which the search did not see", best["test"]),
         f"train with: --model {best['model']} {flags}",
     )
 
@@ -220,6 +235,7 @@ def simulate(arguments: Namespace) -> None:
     answers, items = ktfast.simulate(
         arguments.students, arguments.items, arguments.epsilon, arguments.skills, arguments.seed
     )
+    files.check_output(arguments.out)
     stem, dot, suffixes = arguments.out.name.partition(".")
     beside = arguments.out.with_name(f"{stem}-items{dot}{suffixes}")
     for path in arguments.out, beside:

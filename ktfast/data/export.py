@@ -1,11 +1,13 @@
 """Writes a table of results, in the format that the file's suffix names."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from ktfast.errors import KtfastError
-from ktfast.files import replacing
+from ktfast.files import check_output, replacing
 
 EXCEL_ROWS = 1_048_575
 _FORMULA = r"^([=+\-@\t\r])"
@@ -15,23 +17,29 @@ _NUMBER = r"[+-]?\d+(\.\d+)?"
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Parquet and Excel keep ids exactly. In CSV, one that looks like a formula gains a `'`."""
     suffixes = [suffix.lower() for suffix in path.suffixes]
+    check_output(path)
     with replacing(path) as draft:
         if ".parquet" in suffixes:
             frame.to_parquet(draft, index=False)
         elif ".xlsx" in suffixes:
             _write_workbook(frame, draft)
         else:
-            defused(frame).to_csv(
-                draft, sep="\t" if ".tsv" in suffixes else ",", index=False, lineterminator="\r\n"
-            )
+            # pandas would need a further package for Zstandard.
+            zstd = suffixes[-1:] == [".zst"]
+            with pa.output_stream(draft, "zstd") if zstd else nullcontext(draft) as target:
+                separator = "\t" if ".tsv" in suffixes else ","
+                defused(frame).to_csv(
+                    target, sep=separator, index=False, lineterminator="\r\n", mode="wb"
+                )
 
 
 def defused(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.reset_index(drop=True)
     return frame.assign(**{name: _defused(frame[name]) for name in frame})
 
 
 def _defused(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(column):
+    if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column):
         return column
     codes, names = pd.factorize(column)
     names = pd.Index(names, dtype=object).astype(str)

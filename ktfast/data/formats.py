@@ -5,11 +5,13 @@ names the first one present wins, `a+b` joins two columns, and `*` matches anyth
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 
-def key(name: object) -> str:
-    return re.sub(r"[\W_]+", "", str(name).lower())
+@lru_cache(maxsize=1 << 14)
+def key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.lower())
 
 
 @dataclass(frozen=True)
@@ -27,29 +29,36 @@ class Format:
     signature: str  # columns that together identify it
     columns: dict[str, str]  # role: names; roles not listed take the usual names, "" takes none
     missing: tuple[str, ...] = ()  # besides an empty cell, in item and skill columns
-    separators: dict[str, str] = field(default_factory=dict)  # column: pattern between skills
+    separator: str | None = None  # between skills; None leaves it to the cells
+    number_separators: str = ""  # besides the usual ones, between skills that are numbers
+    units: dict[str, str] = field(default_factory=dict)  # role: unit
+    student_from_file: bool = False  # without a student column, a file is a student
     order_is_id: bool = False  # rows that share an order number are one answer
     sort_by: tuple[str, ...] = ("time", "order")
-    always: tuple[Keep, ...] = ()
+    always: tuple[Keep, ...] = ()  # where the file has their columns
     filters: dict[str, tuple[Keep, ...]] = field(default_factory=dict)
     paper_joins_skills: bool = False  # the "paper" filter makes each list of skills one skill
     metadata_keys: dict[str, str] = field(default_factory=dict)  # metadata's column: the log's
 
 
 USUAL_NAMES = {
-    "student": "student studentid userid user uid learnerid learner anonstudentid itestid pupilid "
+    "student": "studentid userid learnerid pupilid student user uid learner anonstudentid itestid "
     "pupil studentname username",
     "item": "item itemid problemid questionid exerciseid question problem exercise taskid task "
     "problemname itemname qid",
     "skill": "skill skills skillid skillids skillname skillnames kc kcs kcid knowledgecomponent "
-    "concept concepts conceptid topic topicid tag tags subjectid",
+    "concept concepts conceptid topic topicid tag tags subjectid objectiveid objective "
+    "learningobjective knowledgecode",
     "correct": "correct iscorrect correctness answeredcorrectly outcome correctfirstattempt "
     "firstattempt score result success label response",
+    "answer": "",
+    "key": "",
     "time": "timestamp timestampms datetime date+time time starttime answeredat dateanswered "
     "submittedat createdat timems date",
     "order": "order orderid logid",
+    "bundle": "bundle bundleid",
     "response_time": "responsetime responsetimems responsems msfirstresponse timetaken timespent "
-    "duration durationms latency",
+    "duration durationms latency elapsedtime",
     "attempts": "attempts attemptcount countattempts numattempts",
     "hints": "hints hintcount counthints numhints hintsused",
     "first_action": "firstaction",
@@ -69,7 +78,7 @@ FORMATS = (
         "ASSISTments 2009",
         "orderid userid problemid",
         {"skill": "skillid skillname " + USUAL_NAMES["skill"], "order": "orderid"},
-        separators={"skillid": r"(?<=\d)_(?=\d)"},
+        number_separators="_",
         order_is_id=True,
         filters={
             "paper": (Keep("skillname skillid", r".+", "have no named skill"),),
@@ -91,10 +100,11 @@ FORMATS = (
     ),
     Format(
         "DataShop transactions",
-        "anonstudentid outcome attemptatstep",
+        "anonstudentid outcome stepname",
         _STEPS
         | {"correct": "outcome", "time": "time", "order": "row", "response_time": "durationsec"},
         missing=(".",),
+        separator="~~",
         always=(Keep("attemptatstep", r"1", "are not the first attempt at a step"),),
         filters={"paper": ()},
     ),
@@ -103,6 +113,8 @@ FORMATS = (
         "anonstudentid correctfirstattempt",
         _STUDENT_STEP | {"correct": "correctfirstattempt"},
         missing=(".",),
+        separator="~~",
+        order_is_id=True,
         sort_by=("order",),
         filters={"paper": ()},
     ),
@@ -111,6 +123,7 @@ FORMATS = (
         "anonstudentid firstattempt",
         _STUDENT_STEP | {"correct": "firstattempt"},
         missing=(".",),
+        separator="~~",
         filters={"paper": ()},
     ),
     Format(
@@ -124,27 +137,81 @@ FORMATS = (
         "Eedi",
         "userid questionid answerid iscorrect",
         {"skill": "subjectid", "time": "dateanswered"},
-        separators={"subjectid": r"[\[\],]"},
         filters={"paper": ()},
         paper_joins_skills=True,
     ),
+    Format(
+        "Riiid",
+        "userid contentid answeredcorrectly",
+        {"item": "contentid", "skill": "tags " + USUAL_NAMES["skill"], "bundle": "taskcontainerid"},
+        number_separators=" ",
+        units={"time": "ms"},
+        always=(Keep("contenttypeid", r"(?i)0|false", "are lectures"),),
+        metadata_keys={"questionid": "contentid"},
+    ),
+    Format(
+        "EdNet KT1",
+        "solvingid questionid useranswer",
+        {"answer": "useranswer", "key": "correctanswer", "bundle": "solvingid"},
+        missing=("-1",),
+        units={"response_time": "ms"},
+        student_from_file=True,
+    ),
     Format("long table", "", {}),
 )
+MATRIX = Format("response matrix", "", {})
+TOTALS = r"(?i)(grand |class )?(totals?|sum|summary|average|avg|mean)( score)?:?"
 
-# pyKT's tables hold a student, or a window of one, in each row, as comma-joined lists.
+# The layouts below hold each student's answers as lists, which sequences.py unpacks into rows.
 PYKT_SIGNATURE = {"uid", "responses"}
-PYKT_LISTS = {
-    "item": "questions",
-    "skill": "concepts",
-    "correct": "responses",
+PYKT = Format(
+    "pyKT",
+    "",
+    {
+        "item": "questions",
+        "skill": "concepts",
+        "correct": "responses",
+        "time": "timestamps",
+        "order": "isrepeat",
+        "response_time": "usetimes",
+    },
+    separator="_",
+    units={"time": "ms", "response_time": "ms"},
+    order_is_id=True,
+    always=(Keep("selectmasks", r"1", "are padding, or repeat an earlier window"),),
+    filters={"paper": ()},
+)
+PYEDMINE = Format(
+    "PyEdmine",
+    "",
+    {
+        "item": "questionseq",
+        "skill": "conceptseq",
+        "correct": "correctnessseq correctseq",
+        "time": "timeseq",
+        "response_time": "usetimeseq",
+        "attempts": "numattemptseq",
+        "hints": "numhintseq",
+    },
+    number_separators="_",
+    always=(Keep("maskseq", r"1", "are padding"),),
+)
+# A sequence file's lines have no names. These are the ones that they are given.
+LINE_NAMES = {
+    "item": "items",
+    "skill": "skills",
+    "correct": "answers",
     "time": "timestamps",
     "response_time": "usetimes",
-    "mask": "selectmasks",
-    "repeat": "isrepeat",
 }
-# What each line of a student's block holds in a sequence file, after the header.
+# What each line of a student's block holds, after the header.
 SEQUENCE_LINES = {
     3: ("skill", "correct"),
     4: ("item", "skill", "correct"),
     6: ("item", "skill", "correct", "time", "response_time"),
+}
+SEQUENCE_FORMATS = {
+    3: Format("3-line sequence file", "", LINE_NAMES, filters={"paper": ()}),
+    4: Format("4-line sequence file", "", LINE_NAMES, filters={"paper": ()}),
+    6: replace(PYKT, name="pyKT data.txt", columns=LINE_NAMES),
 }

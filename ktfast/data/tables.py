@@ -1,136 +1,199 @@
-"""Reads a long table, with a row for each answer or for each skill of one."""
+"""Reads a table with a row for each answer, or for each skill of one, into parsed rows."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from ktfast.data import columns, rows, values
-from ktfast.data.formats import Format, Keep, key
-from ktfast.data.options import ReadOptions
-from ktfast.data.sources import Columns, Table, open_table
+from ktfast.data import columns, times, values
+from ktfast.data.formats import TOTALS, Format, Keep, key
+from ktfast.data.options import ROLES, flag
+from ktfast.data.provenance import Input, Provenance
+from ktfast.data.readers import metadata, outcomes, roles
+from ktfast.data.readers.reading import Reading
+from ktfast.data.readers.table import Columns, Table
+from ktfast.data.rows import Rows
+from ktfast.data.sources import open_table
 from ktfast.data.values import Column
 from ktfast.errors import KtfastError
 
 _VARIED = ("time", "order", "response_time")
+_COMPARED = ("student", "item", "skill", "time")  # their first candidate may prove useless
 
 
-def read(table: Table, options: ReadOptions) -> rows.Rows:
-    layout = columns.recognise(table.header)
-    for path in options.metadata:
-        table = _joined(table, open_table(Path(path), options), layout)
-    chosen = columns.choose(table.header, options, table.name)
-    filters = {keep: _filtered_column(table, keep) for keep in _filters(layout, options)}
-    varied = {i for role in _VARIED for i in chosen.get(role, ())}
-    cells = table.read(sorted({*filters.values()}.union(*chosen.values())), varied)
+def read(table: Table, reading: Reading) -> Rows:
+    layout, joins = table.layout or columns.recognise(table.header), {}
+    for path in reading.options.metadata:
+        other = open_table(Path(path), reading)
+        table, joins[str(path)] = metadata.joined(table, other, layout, reading)
+    candidates = {
+        role: found if role in _COMPARED else found[:1]
+        for role, found in columns.choose(table.header, reading, layout, table.name).items()
+    }
+    filters = _filters(table, layout, reading)
+    wanted = {role: {i for each in found for i in each} for role, found in candidates.items()}
+    varied = {i for role in _VARIED for i in wanted.get(role, ())}
+    cells = table.read(sorted({*filters.values()}.union(*wanted.values())), varied)
+    chosen = {role: _pick(role, found, table, cells, reading) for role, found in candidates.items()}
+    rows = _describe(table, layout, reading, chosen, len(cells[chosen["student"][0]]))
+    used = {*filters.values()}.union(*chosen.values())
+    unused = [name.strip() for i, name in enumerate(table.header) if i not in used]
+    rows.provenance = replace(
+        rows.provenance, joins=joins, unused=(*filter(None, unused), *table.unread)
+    )
 
-    dropped = {}
-    for keep, position in filters.items():
-        ids = values.text(cells[position])
-        dropped[keep.dropped] = ~np.append(ids.categories.str.fullmatch(keep.pattern), False)[
-            ids.codes
-        ]
-    found = {
-        role: [
-            Column(table.header[i].strip(), cells[i], table.place, table.separator == ";")
-            for i in positions
-        ]
+    rows.columns["student"] = roles.ids(_column(table, cells, chosen["student"][0], reading))
+    outcome = cells[(chosen.get("correct") or chosen["answer"])[0]]
+    _refuse_totals(table, rows.columns["student"])
+    rows.drop(_unwanted(rows.columns["student"], outcome, filters, cells))
+    del outcome, chosen["student"]
+    found = _kept_columns(table, cells, chosen, rows)
+    del cells
+    roles.parse(rows, found)
+    rows.drop({"have no outcome": rows.columns["correct"] == outcomes.NONE})
+    return rows
+
+
+def _column(table: Table, cells: Columns, position: int, reading: Reading) -> Column:
+    name = table.header[position].strip()
+    return Column(name, cells[position], table.place, reading, table.separator == ";")
+
+
+def _kept_columns(
+    table: Table, cells: Columns, chosen: dict[str, list[int]], rows: Rows
+) -> dict[str, list[Column]]:
+    """Rows that were dropped, such as lectures, may hold what cannot be parsed."""
+    if rows.dropped:
+        kept, place = rows.columns["row"], table.place
+        table = replace(table, place=lambda row: place(int(kept[row])))
+        mask = np.zeros(rows.size, bool)
+        mask[kept] = True
+        for i in {i for positions in chosen.values() for i in positions}:
+            cells[i] = cells[i].filter(mask)
+    return {
+        role: [_column(table, cells, i, rows.reading) for i in positions]
         for role, positions in chosen.items()
     }
-    del cells
-    result = rows.parse(table.name, layout, found, options)
-
-    no_student, no_outcome = result.columns["student"].codes < 0, result.columns["correct"] < 0
-    reasons = {"are empty": no_student & no_outcome, "have no student": no_student}
-    kept = np.ones(len(result), bool)
-    for why, marked in (reasons | dropped | {"have no outcome": no_outcome}).items():
-        result.note(int((marked & kept).sum()), f"dropped {{}} rows that {why}")
-        kept &= ~marked
-    if not kept.all():
-        result.select(kept)
-    if options.time is None and key(result.source.get("time")) == "time":
-        _refuse_durations(result)
-    return result
 
 
-def _refuse_durations(result: rows.Rows) -> None:
-    """Small times that go up and down at random, in a file grouped by student, may be durations."""
-    times, students = result.columns["time"], result.columns["student"]
-    if len(result) < 100 or np.fmax.reduce(times) > 1e6:
-        return
-    same = np.diff(students.codes) == 0
-    if (
-        (~same).sum() < len(students.categories)
-        and same.any()
-        and 0.25 < (np.diff(times)[same] < 0).mean() < 0.75
-    ):
-        name = result.source["time"]
-        raise KtfastError(
-            f"{result.name}: column {name!r} may be when each answer came or how long it took; "
-            f"pass --time {name} or --response-time {name}"
+def _distinct(cells: pa.ChunkedArray) -> int:
+    """0, 1, or 2 for more."""
+    few = len(values.text(cells.slice(0, 1000)).categories)
+    return min(few if few > 1 else len(values.text(cells).categories), 2)
+
+
+def _pick(
+    role: str, candidates: list[list[int]], table: Table, cells: Columns, reading: Reading
+) -> list[int]:
+    """The first candidate that says something. A bare `time` may be how long an answer took."""
+
+    def worth(positions: list[int]) -> int:
+        last = _column(table, cells, positions[-1], reading)
+        if role == "time" and key(last.name) == "time":
+            fits = times.are_times_of_day(last) if len(positions) > 1 else times.are_dates(last)
+            if not fits:
+                return -len(positions)
+        distinct = max(_distinct(cells[i]) for i in positions)
+        return min(distinct, 1) if role == "student" else distinct
+
+    if len(candidates) == 1:
+        return candidates[0]
+    best = max(candidates, key=worth)
+    passed_over = [i for i in candidates[0] if i not in best and key(table.header[i]) != "date"]
+    if passed_over:
+        table.notes.append(
+            f"column {table.header[passed_over[0]]!r} does not tell the {role}, so "
+            f"{table.header[best[0]]!r} is used; name another with {flag(role)}"
         )
+    return best
 
 
-def _filters(layout: Format, options: ReadOptions) -> list[Keep]:
-    for name in options.filters:
+def _describe(
+    table: Table, layout: Format, reading: Reading, chosen: dict[str, list[int]], size: int
+) -> Rows:
+    """Rows that know their source and its columns, and as yet hold only their own places."""
+    names = {role: [table.header[i].strip() for i in chosen[role]] for role in chosen}
+    left_out: dict[str, list[str]] = {
+        role: []
+        for role in ROLES
+        if role not in chosen
+        and [] in (columns.named(reading.options, role), reading.saved_columns.get(role))
+    }
+    reading.columns = names | left_out
+    source = {"format": reading.settle("format", layout.name)}
+    source |= {role: " + ".join(each) for role, each in names.items()}
+    for role in "item", "skill", "correct":
+        before = reading.saved_columns.get(role)
+        if before and role in names and not reading.same_columns(role):
+            was_named = not columns.find(before, columns.usual_names(layout, role))
+            if was_named and getattr(reading.options, role) is None:
+                table.notes.append(f"there is no column {before[0]!r}, so {source[role]!r} is used")
+    inputs = [Input(*part) for part in table.parts] or [
+        Input(table.name, size, table.index, table.packed_rows)
+    ]
+    return Rows(
+        table.name,
+        layout,
+        reading,
+        table.place,
+        Provenance(tuple(inputs), numbered=table.numbered),
+        {"row": np.arange(size, dtype=np.int32)},
+        source,
+        list(table.notes),
+        table.own_students,
+    )
+
+
+def _filters(table: Table, layout: Format, reading: Reading) -> dict[Keep, int]:
+    """Each filter in force, with the position of its column."""
+    names: Sequence[str] = reading.options.filters
+    if not names and reading.saved.get("format") == layout.name:
+        names = reading.saved.get("filters", ())
+    found = {
+        keep: at[0] for keep in layout.always if (at := columns.find(table.header, keep.columns))
+    }
+    for name in reading.settle("filters", [*filter(None, names)]):
         if name not in layout.filters:
             known = ", ".join(layout.filters) or "none"
             raise KtfastError(f"the format '{layout.name}' has no filter {name!r}; it has: {known}")
-    return [*layout.always, *(keep for name in options.filters for keep in layout.filters[name])]
-
-
-def _filtered_column(table: Table, keep: Keep) -> int:
-    positions = columns.find(table.header, keep.columns)
-    if not positions:
-        raise KtfastError(
-            f"{table.name} has no column {keep.columns.split()[0]!r} to find rows that "
-            f"{keep.dropped}"
-        )
-    return positions[0]
-
-
-def _joined(table: Table, metadata: Table, layout: Format) -> Table:
-    """`table` with the metadata's columns after its own, looked up by the first that they share."""
-    keys = [key(name) for name in table.header]
-    theirs = [layout.metadata_keys.get(key(name), key(name)) for name in metadata.header]
-    shared = next((i for i, name in enumerate(theirs) if name and name in keys), None)
-    if shared is None:
-        raise KtfastError(
-            f"{metadata.name} shares no column with {table.name}, so they cannot be joined"
-        )
-    ours, width = keys.index(theirs[shared]), len(keys)
-
-    def read(positions: Collection[int], varied: Collection[int]) -> Columns:
-        own = [i for i in positions if i < width]
-        extra = [i - width for i in positions if i >= width]
-        if not extra:
-            return table.read(own, varied)
-        cells = table.read(sorted({*own, ours}), varied)
-        added = metadata.read([shared, *extra], [shared, *extra])
-        known, wanted = values.text(added[shared]), values.text(cells[ours])
-        row_of = np.full(len(known.categories) + 1, -1)
-        row_of[known.codes] = np.arange(len(known))
-        row_of[-1] = -1
-        index = row_of[np.append(known.categories.get_indexer(wanted.categories), -1)][wanted.codes]
-        for i in extra:
-            codes = values.text(added[i]).codes
-            clash = (codes != codes[row_of[known.codes]]) & (known.codes >= 0)
-            if clash.any():
-                row = int(clash.argmax())
+        for keep in layout.filters[name]:
+            positions = columns.find(table.header, keep.columns)
+            if not positions:
                 raise KtfastError(
-                    f"{metadata.place(row)}: {known[row]!r} is listed again with another "
-                    f"{metadata.header[i]!r}; keep one row for it, with several skills joined by ~~"
+                    f"{table.name} has no column {keep.columns.split()[0]!r} to find rows that "
+                    f"{keep.dropped}; pass --filters '' to keep them"
                 )
-            repeats = i + width not in varied and pa.types.is_string(added[i].type)
-            column = pc.dictionary_encode(added[i]) if repeats else added[i]
-            cells[i + width] = column.take(pa.array(index, mask=index < 0))
-        return cells
+            found[keep] = positions[0]
+    return found
 
-    names = [
-        "" if name in keys else original
-        for name, original in zip(theirs, metadata.header, strict=True)
-    ]
-    return replace(table, header=table.header + names, read=read)
+
+def _unwanted(
+    students: pd.Categorical, outcome: pa.ChunkedArray, filters: dict[Keep, int], cells: Columns
+) -> dict[str, NDArray[np.bool_]]:
+    reasons = {}
+    if (nobody := students.codes < 0).any():
+        reasons = {
+            "are empty": nobody & (values.text(outcome).codes < 0),
+            "have no student": nobody,
+        }
+    for keep, position in filters.items():
+        ids = values.text(cells[position])
+        reasons[keep.dropped] = ~values.marked(ids, ids.categories.str.fullmatch(keep.pattern))
+    return reasons
+
+
+def _refuse_totals(table: Table, students: pd.Categorical) -> None:
+    """A student called Total, or the like, whose rows all come after everyone else's."""
+    labels = students.categories.str.fullmatch(TOTALS)
+    if labels.any() and not labels.all():
+        totals = values.marked(students, labels)
+        first = int(totals.argmax())
+        if (totals[first:] | (students.codes[first:] < 0)).all():
+            raise KtfastError(
+                f"{table.place(first)}: {students[first]!r} looks like a totals row, not a "
+                "student; remove it"
+            )

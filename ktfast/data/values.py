@@ -1,6 +1,5 @@
-"""Turns a column into ids, outcomes or numbers, working on its distinct values."""
+"""Turns a column into ids or numbers, working on its distinct values."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -12,15 +11,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ktfast.data.log import SKILL_JOINER
+from ktfast.data.readers.reading import Reading
 from ktfast.errors import KtfastError
 
 UNKNOWN = ("", ".", "-", "?", "na", "n/a", "#n/a", "nan", "nat", "null", "none")  # never in ids
-OUTCOMES = {
-    **dict.fromkeys(["true", "t", "yes", "y", "correct", "right"], np.inf),
-    **dict.fromkeys(["false", "f", "no", "n", "incorrect", "wrong", "hint"], -np.inf),
-    **dict.fromkeys(["unknown", "study"], np.nan),
-}
 ACTIONS = {"attempt": 0.0, "hint": 1.0, "scaffold": 2.0, "scaffolding": 2.0}
+ITEM_JOINER = " / "
+# A whole number with a decimal point, as pandas writes a column that has a gap.
+WHOLE_NUMBER = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,16 @@ class Column:
     name: str
     cells: pa.ChunkedArray
     place: Callable[[int], str]  # of a row, for messages
-    decimal_comma: bool = False  # settles "1,234"
+    reading: Reading
+    decimal_comma: bool = False  # settles "1,234" where nothing else does
+
+    def sample(self) -> pd.Index:
+        """The distinct values among the first that are not blank."""
+        return text(self.cells.drop_null().slice(0, 1000)).categories
 
     def refuse(self, ids: pd.Categorical, wrong: NDArray[np.bool_], advice: str) -> NoReturn:
         """Names the first row whose category is marked `wrong`."""
-        row = int(np.argmax(np.append(wrong, False)[ids.codes]))
+        row = int(marked(ids, wrong).argmax())
         raise KtfastError(f"{self.place(row)}: {ids[row]!r} in column {self.name!r} {advice}")
 
 
@@ -55,21 +58,35 @@ def _as_text(values: pa.Array) -> pa.Array:
 
 
 def text(cells: pa.ChunkedArray, missing: Sequence[str] = ()) -> pd.Categorical:
-    """The cells as text without surrounding spaces. A list becomes joined skills."""
+    """The cells as text without surrounding spaces, and 100.0 as 100. A list is joined skills."""
     if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
-        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), SKILL_JOINER)
+        cells = pc.binary_join(
+            cells.cast(pa.large_list(pa.large_string())), pa.scalar(SKILL_JOINER, pa.large_string())
+        )
     if pa.types.is_null(cells.type):
         cells = cells.cast(pa.string())
     encoded = (
         cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
     ).combine_chunks()
+    trimmed = pc.utf8_trim_whitespace(_as_text(encoded.dictionary)).fill_null("")
     names = pd.Index(
-        pc.utf8_trim_whitespace(_as_text(encoded.dictionary)).fill_null("").to_pandas(), dtype=str
+        pc.replace_substring_regex(trimmed, WHOLE_NUMBER, r"\1").to_pandas(), dtype=str
     )
     ids = pd.Categorical.from_codes(
         encoded.indices.fill_null(-1).to_numpy(), pd.RangeIndex(len(names))
     )
     return rename(ids, names.where(~names.isin(missing), ""))
+
+
+def marked(ids: pd.Categorical, categories: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The rows whose category is marked. A missing one is not."""
+    return np.append(categories, False)[ids.codes]
+
+
+def as_cells(ids: pd.Categorical) -> pa.ChunkedArray:
+    names = pa.array(ids.categories, pa.string())
+    codes = pa.array(ids.codes, pa.int32(), mask=ids.codes < 0)
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, names)])
 
 
 def join(parts: Sequence[pd.Categorical], joiner: str) -> pd.Categorical:
@@ -83,18 +100,6 @@ def join(parts: Sequence[pd.Categorical], joiner: str) -> pd.Categorical:
         names = (left + joiner + right).where((left != "") & (right != ""), left + right)
         joined = rename(pd.Categorical.from_codes(codes, pd.RangeIndex(len(names))), names)
     return joined
-
-
-def skill_set(cell: str, separator: str | None = None) -> str:
-    """The one spelling of a cell's skills. `separator` is a pattern."""
-    parts = re.split(f"{SKILL_JOINER}|{separator}" if separator else SKILL_JOINER, cell)
-    return SKILL_JOINER.join(sorted({part.strip() for part in parts} - {""}))
-
-
-def skill_sets(ids: pd.Categorical, separator: str | None) -> pd.Categorical:
-    if separator is None and not ids.categories.str.contains(SKILL_JOINER).any():
-        return ids
-    return rename(ids, [skill_set(cell, separator) for cell in ids.categories])
 
 
 def cast(cells: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray | None:
@@ -142,24 +147,10 @@ def _parse(column: Column, ids: pd.Categorical) -> NDArray[np.float64]:
         )
     with_point, with_comma = readings
     lead = np.isfinite(with_point).sum() - np.isfinite(with_comma).sum()
-    return (
-        with_comma
-        if lead < 0 or (lead == 0 and column.decimal_comma and names.str.contains(",").any())
-        else with_point
-    ) / np.where(percent, 100, 1)
-
-
-def outcomes(column: Column, pass_mark: float | None) -> tuple[NDArray[np.int8], int]:
-    """1, 0, or -1 where there is no outcome; and how many scores were partial."""
-    scores = numbers(column, OUTCOMES, "an outcome: use 0/1, true/false or correct/incorrect/hint")
-    wrong = np.isfinite(scores) & ((scores < 0) | (scores > 1))
-    if pass_mark is None and wrong.any():
-        row = int(wrong.argmax())
-        raise KtfastError(
-            f"{column.place(row)}: the score {scores[row]:g} in column {column.name!r} is not from "
-            "0 to 1; give the lowest correct score with --pass-mark, or another column with "
-            "--correct"
-        )
-    correct = (scores >= (1 if pass_mark is None else pass_mark)).astype(np.int8)
-    correct[np.isnan(scores)] = -1
-    return correct, int(((scores > 0) & (scores < 1)).sum()) if pass_mark is None else 0
+    comma = lead < 0
+    if lead == 0 and not np.array_equal(with_point, with_comma, equal_nan=True):
+        mark = column.reading.get("decimal")
+        comma = mark == "," if mark else column.decimal_comma and names.str.contains(",").any()
+    if comma:
+        column.reading.settle("decimal", ",")
+    return (with_comma if comma else with_point) / np.where(percent, 100, 1)

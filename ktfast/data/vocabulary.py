@@ -1,6 +1,5 @@
 """Numbers a model's items and skills. Number 0 stands for any that training did not see."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,9 +8,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ktfast.arrays import cut
+from ktfast.arrays import cut, ranges
 from ktfast.data.log import SKILL_JOINER, Log, compact
+from ktfast.data.skill_sets import SkillSets
 from ktfast.errors import KtfastError
+
+
+class Bundles:
+    """Where answers were submitted together."""
+
+    def __init__(self, together: NDArray[np.bool_]) -> None:
+        self.together = together  # with the answer before
+        edges = np.flatnonzero(np.diff(together, append=False))
+        # The first row and the further answers of each, and then an empty one past the end.
+        self.starts = np.append(edges[::2], len(together))
+        self.further = np.append(edges[1::2] - edges[::2], 0)
+
+    def ahead(self, rows: NDArray) -> tuple[NDArray, NDArray]:
+        """How many further answers the bundle that starts at each row has; and the next start."""
+        at = self.starts.searchsorted(rows)
+        opens = self.starts[at] == rows
+        return self.further[at] * opens, self.starts[at + opens]
 
 
 @dataclass(frozen=True)
@@ -21,9 +38,10 @@ class Encoded:
     offsets: NDArray[np.int64]
     correct: NDArray[np.int8]
     item: NDArray[np.int32]
-    skill_set: NDArray[np.int32]  # a row of `skill_sets`
-    skill_sets: NDArray[np.int64]  # [sets, most skills], padded with -1; row 0 is the unseen skill
+    skill_set: NDArray[np.int32]  # one of `skill_sets`
+    skill_sets: SkillSets  # set 0 is the unseen skill
     measures: dict[str, NDArray[np.floating]]
+    bundles: Bundles | None = None
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -33,6 +51,18 @@ class Encoded:
         """The first row and the length of each student's history, or of each window."""
         student, position, lengths = cut(self.lengths, window or int(self.lengths.max()))
         return self.offsets[student] + position, lengths
+
+    def stretches(self, starts: NDArray, lengths: NDArray) -> "Encoded":
+        """Each as a history of its own, without its bundles."""
+        rows = ranges(starts, lengths)
+        return Encoded(
+            np.append(0, lengths.cumsum()),
+            self.correct[rows],
+            self.item[rows],
+            self.skill_set[rows],
+            self.skill_sets,
+            {name: each[rows] for name, each in self.measures.items()},
+        )
 
     def with_ids_hidden(
         self, item_share: float, skill_share: float, random: np.random.Generator
@@ -104,14 +134,9 @@ class Vocabulary:
         names = [cell] if self.by_item else cell.split(SKILL_JOINER)
         return tuple(sorted({self.skill_numbers.get(name.strip(), 0) for name in names}))
 
-    @staticmethod
-    def padded(sets: Sequence[tuple[int, ...]]) -> NDArray[np.int64]:
-        width = max(map(len, sets))
-        return np.array([each + (-1,) * (width - len(each)) for each in sets], np.int64)
-
-    def skill_table(self, cells: pd.Index) -> NDArray[np.int64]:
+    def skill_table(self, cells: pd.Index) -> SkillSets:
         """`Encoded.skill_sets` for those cells."""
-        return self.padded([(0,), *map(self.numbers_of, cells.tolist())])
+        return SkillSets.of([(0,), *map(self.numbers_of, cells.tolist())])
 
     def encode(self, log: Log) -> Encoded:
         if log.item is None and self.by_item:
@@ -139,19 +164,33 @@ class Vocabulary:
             cells = cells.append(usual)
         if not self.uses_items:
             item = np.zeros_like(item)
-        measures = {name: log.measures[name] for name in self.measures if name in log.measures}
-        return Encoded(log.offsets, log.correct, item, skill_set, self.skill_table(cells), measures)
+        measures = {
+            name: each for name, each in log.measures_for_a_model().items() if name in self.measures
+        }
+        bundles = None if log.together is None else Bundles(log.together)
+        table = self.skill_table(cells)
+        return Encoded(log.offsets, log.correct, item, skill_set, table, measures, bundles)
+
+    def lacking(self, log: Log) -> list[str]:
+        """The roles that the model was trained with, and the log does not have."""
+        used = {"item": self.uses_items, "skill": not self.by_item}
+        lacks = [role for role in used if used[role] and getattr(log, role) is None]
+        return lacks + [name for name in self.measures if name not in log.measures_for_a_model()]
 
     def unseen(self, log: Log) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Which answers name an item, and which a skill, that training did not see."""
+        """Which answers name an item, and which a skill, that training did not see.
+
+        An item that has no parameters matters only where it was to supply the skills.
+        """
         items = skills = np.zeros(len(log), bool)
-        if log.item is not None and (self.uses_items or self.by_item):
+        if log.item is not None and (self.by_item or len(self.items)):
             known = log.item.categories.isin(self.skills if self.by_item else self.items)
             items = np.append(~known, False)[log.item.codes]
+            if not (self.uses_items or self.by_item or log.skill is None):
+                items &= log.skill.codes < 0
         if log.skill is not None and not self.by_item:
-            skills = np.append(self.skill_table(log.skill.categories)[1:, 0] == 0, False)[
-                log.skill.codes
-            ]
+            sets = self.skill_table(log.skill.categories)
+            skills = np.append(sets.members[sets.starts[1:]] == 0, False)[log.skill.codes]
         return items, skills
 
     @cached_property
@@ -175,12 +214,18 @@ class Vocabulary:
         number, usual = self._known_items.get(item, (0, ""))
         return number, self.numbers_of(item or skill if self.by_item else skill or usual)
 
-    def is_unseen(self, item: str, skill: str) -> bool:
-        """`unseen` for one answer."""
-        number, skills = self.question(item, skill)
-        return bool(
-            (self.uses_items and item and not number) or ((skill or self.by_item) and not skills[0])
-        )
+    def unseen_in(self, item: str, skill: str) -> str | None:
+        """`unseen` for one answer: the id in words, if there is one."""
+        if self.by_item:
+            return None if (item or skill) in self.skill_numbers else f"the item {item or skill!r}"
+        if skill and not self.numbers_of(skill)[0]:
+            name = next(
+                each for each in skill.split(SKILL_JOINER) if each not in self.skill_numbers
+            )
+            return f"the skill {name!r}"
+        if item and item not in self._known_items:
+            return f"the item {item!r}" if not skill else "an item" if self.uses_items else None
+        return None
 
     def to_json(self) -> dict[str, Any]:
         lists = {name: getattr(self, name).tolist() for name in ("skills", "items", "item_skills")}

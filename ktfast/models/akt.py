@@ -59,6 +59,7 @@ class Akt(Model):
         "item_decay": 0.03,  # the layers above can scale up whatever a weak penalty shrinks
     }
     search: ClassVar = {"dim": (64, 128, 256), "heads": (4, 8), "dropout": (0.05, 0.1, 0.2)}
+    window = WINDOW
 
     def __init__(
         self,

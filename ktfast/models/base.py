@@ -1,5 +1,6 @@
 """What every model offers to the trainer and the tracer."""
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -7,11 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.batch import Batch, single_answers, to_device
 
 State = dict[str, Tensor]  # each tensor has a row for each student
 ABILITY_SCALE = 3.0  # logit = 3 * ability - difficulty, (10) and (23)
+STATE_BYTES = 1 << 26
 
 
 class Sizes(NamedTuple):
@@ -30,6 +33,7 @@ class Model(nn.Module):
     training_defaults: ClassVar[dict[str, Any]] = {}  # overrides of `Settings`
     search: ClassVar[dict[str, tuple[Any, ...]]] = {}  # the options that `ktfast tune` tries
     has_memory: ClassVar[bool] = False  # whether it has `latent`
+    window: ClassVar[int] = 0  # its state restarts after this many answers; 0 never does
 
     @property
     def device(self) -> torch.device:
@@ -62,14 +66,21 @@ class Model(nn.Module):
         """The layers between the memory and the prediction, for one answer of each student."""
         raise NotImplementedError
 
-    def probe(self, state: State, positions: NDArray, skill_sets: NDArray) -> Tensor:
-        """`[B, K]`: each student's logit on an unseen item with each set of skills."""
-        students, count = len(positions), len(skill_sets)
+    def probe(self, state: State, positions: NDArray, skills: NDArray) -> Tensor:
+        """`[B, K]`: each student's logit on an unseen item of each skill."""
+        students, count = len(positions), len(skills)
         items, which = np.zeros(students * count, np.int32), np.tile(np.arange(count), students)
-        questions = single_answers(items, which, skill_sets, self.device, positions.repeat(count))
+        sets = SkillSets.singles(skills)
+        questions = single_answers(items, which, sets, self.device, positions.repeat(count))
         return self(questions, select(state, np.arange(students).repeat(count)))[0].view(
             students, count
         )
+
+
+def most_students(state: State) -> int:
+    """How many students' states of this kind to hold at once."""
+    size = sum(math.prod(each.shape[1:]) * each.element_size() for each in state.values())
+    return max(STATE_BYTES // size, 1)
 
 
 def select(state: State, students: NDArray) -> State:

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, embedding_bag
 
 from ktfast.arrays import ranges
+from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 
 
@@ -66,16 +67,17 @@ class Batch:
         return ranges(np.zeros_like(self.lengths), self.lengths)
 
     @cached_property
-    def distinct_skills(self) -> tuple[NDArray, NDArray]:
-        """The sets `[K, most skills]`, padded with -1, and which each answer has `[L]`."""
-        sets, which = _distinct(self.data.skill_set[self.rows])
-        return self.data.skill_sets[sets], which
+    def skills(self) -> SkillSets:
+        """A set for each answer."""
+        return self.data.skill_sets.take(self.data.skill_set[self.rows])
 
     @cached_property
-    def _skills(self) -> tuple[Tensor, Tensor, Tensor]:
-        sets, which = self.distinct_skills
-        shares = (sets >= 0) / (sets >= 0).sum(1, keepdims=True)
-        return self.tensor(np.maximum(sets, 0)), self.tensor(shares[:, :, None]), self.tensor(which)
+    def _skills(self) -> tuple[Tensor, Tensor | None, Tensor]:
+        """The distinct sets' members, their starts if any has several, and each answer's set."""
+        distinct, which = _distinct(self.data.skill_set[self.rows])
+        sets = self.data.skill_sets.take(distinct)
+        starts = self.tensor(sets.starts) if len(sets.members) > len(distinct) else None
+        return self.tensor(sets.members), starts, self.tensor(which)
 
     @cached_property
     def _items(self) -> tuple[Tensor, Tensor]:
@@ -94,10 +96,10 @@ class Batch:
 
     def skill_mean(self, table: Tensor) -> Tensor:
         """`[skills, D]` averaged over each distinct set: `[K, D]`."""
-        sets, shares, _ = self._skills
-        if sets.shape[1] == 1:
-            return embedding(sets[:, 0], table)
-        return (embedding(sets, table) * shares).sum(1)
+        members, starts, _ = self._skills
+        if starts is None:
+            return embedding(members, table)
+        return embedding_bag(members, table, starts, mode="mean")
 
     def by_skills(self, table: Tensor) -> Tensor:
         """`[K, D]` to `[L, D]`."""
@@ -119,7 +121,7 @@ def _distinct(ids: NDArray) -> tuple[NDArray, NDArray]:
 def single_answers(
     item: NDArray,
     skill_set: NDArray,
-    skill_sets: NDArray,
+    skill_sets: SkillSets,
     device: torch.device,
     positions: NDArray | None = None,
     measures: dict[str, NDArray] | None = None,

@@ -36,15 +36,17 @@ class Context:
         items: NDArray,
         folds: NDArray,
         tables: tuple[NDArray, NDArray],
+        marks: NDArray,
         measures: Sequence[NDArray],
         state: State,
     ) -> tuple[NDArray, NDArray, State]:
         """Features from before each answer, those of the answer itself, and the state.
 
         `tables` are as `rasch.fit` gives them, and `folds [L]` says which serves each answer.
+        Without items, a question is known by the mean of its skills' `marks`.
         """
         before, own, *after = cpu_kernels.describe_practice(
-            answers, items, folds, *tables, tuple(state[name].numpy() for name in _STATE)
+            answers, items, folds, *tables, marks, tuple(state[name].numpy() for name in _STATE)
         )
         if measures:
             sizes = np.log1p(np.fmax(measures, 0)).T[:, :, None] / 2

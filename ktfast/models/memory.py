@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ktfast import ops
+from ktfast.data.skill_sets import SkillSets
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch, single_answers
 from ktfast.nn import HyperMemory, KeyValueMemory
@@ -91,10 +92,10 @@ class MemoryModel(Model):
         weights = batch.by_skills(self.skill_tables(batch).weights)
         return {"read": self.read(state, weights[:, None])[:, 0]}
 
-    def probe(self, state: State, positions: NDArray, skill_sets: NDArray) -> Tensor:
-        count = len(skill_sets)
+    def probe(self, state: State, positions: NDArray, skills: NDArray) -> Tensor:
+        count = len(skills)
         questions = single_answers(
-            np.zeros(count, np.int32), np.arange(count), skill_sets, self.device
+            np.zeros(count, np.int32), np.arange(count), SkillSets.singles(skills), self.device
         )
         tables = self.skill_tables(questions)
         return self.head(

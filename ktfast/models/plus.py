@@ -39,6 +39,7 @@ class DeepIrtPlus(Model):
     of_skills: Tensor  # [skills, 2] and [items, 2], from rasch.fit
     of_items: Tensor
     places: Tensor  # [items]: each item's row of `item_own`, or 0
+    marks: Tensor  # [skills]: numbers so scattered that sets of skills differ in their mean
 
     def __init__(
         self,
@@ -63,6 +64,7 @@ class DeepIrtPlus(Model):
         self.register_buffer("of_skills", torch.zeros(sizes.skills, 2))
         self.register_buffer("of_items", torch.zeros(sizes.items, 2))
         self.register_buffer("places", torch.zeros(sizes.items, dtype=torch.int64))
+        self.register_buffer("marks", torch.zeros(sizes.skills, dtype=torch.int64))
         self.register_load_state_dict_post_hook(DeepIrtPlus._copy_to_host)
         self._copy_to_host()
 
@@ -104,7 +106,7 @@ class DeepIrtPlus(Model):
         self.tables = self._in_use(
             self.of_skills.cpu().numpy()[None], self.of_items.cpu().numpy()[None]
         )
-        self.host_places = self.places.cpu().numpy()
+        self.host_places, self.host_marks = self.places.cpu().numpy(), self.marks.cpu().numpy()
 
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
         folded = rasch.fit(data, len(self.of_skills), len(self.of_items))
@@ -114,6 +116,9 @@ class DeepIrtPlus(Model):
             table[:, kept] = old[kept]
             saved.copy_(torch.from_numpy(table[-1]))
         self.folded = self._in_use(*folded)
+        marks = np.random.default_rng(0).integers(1, 1 << 40, len(self.marks))
+        marks[0] = 0  # the unseen skill
+        self.marks.copy_(torch.from_numpy(marks))
         if self.item_own is not None:
             counts, used = self.of_items[:, 1] * (self.places == 0), int(self.places.max()) + 1
             room = min(int((counts >= FEWEST_ANSWERS).sum()), len(self.item_own) - used)
@@ -158,7 +163,9 @@ class DeepIrtPlus(Model):
             folds, tables = rasch.fold_of(batch.data, batch.rows), self.folded
         answers = self.context.tally.answers(batch)
         measures = [*map(batch.measure, self.context.measures)]
-        before, own, after = self.context(answers, batch.item, folds, tables, measures, state)
+        before, own, after = self.context(
+            answers, batch.item, folds, tables, self.host_marks, measures, state
+        )
         context, (keys, values) = batch.tensor(before), self.skill_tables(batch)
         key, question = self.ask(batch.by_skills(keys), batch.item, context)
         reads, after["memory"] = ops.memory_scan_packed(

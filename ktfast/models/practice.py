@@ -23,15 +23,12 @@ class Practice:
     """The batch's E pairs of an answer and one of its skills, in runs by student and skill."""
 
     def __init__(self, batch: Batch, cells: int) -> None:
-        sets, which = batch.distinct_skills
-        skills = sets[which]
-        row, column = np.nonzero(skills >= 0)
-        skill = skills[row, column]
+        row, skill = batch.skills.owners, batch.skills.members
         cell = batch.owner[row] * cells + skill % cells
         # Two skills of one answer that share a cell count once, or the second would see its label.
         order = np.unique(cell * len(batch) + row, return_index=True)[1] if len(row) > 1 else row
         row = row[order]
-        self.batch, self.column = batch, column[order]
+        self.batch, self.member = batch, order  # member: in `batch.skills`
         self.row, self.skill, self.cell = row, skill[order], cell[order]  # cell: in [B * cells]
         counts = np.bincount(row)
         self.share, self.by_row, self.row_starts = (
@@ -76,7 +73,8 @@ class Answers(NamedTuple):
     lengths: NDArray  # [B]
     positions: NDArray  # [B]
     correct: NDArray  # [L]
-    skills: NDArray  # [L, most skills], padded with -1
+    skills: NDArray  # each answer's, one after another
+    sizes: NDArray  # [L]: how many skills each answer has
     times: NDArray | None  # [L], NaN where unknown; None counts time in answers
 
 
@@ -99,15 +97,15 @@ class Tally:
         return {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(np.array([np.nan]))}
 
     def answers(self, batch: Batch) -> Answers:
-        skills = batch.data.skill_sets[batch.data.skill_set[batch.rows]]
+        members, _, sizes = batch.skills
         times = batch.measure("time") if self.timed else None
-        return Answers(batch.lengths, batch.positions, batch.correct, skills, times)
+        return Answers(batch.lengths, batch.positions, batch.correct, members, sizes, times)
 
     def __call__(self, practice: Practice, state: State) -> tuple[Past, State]:
         on_skill, since_answer, tally, clock = cpu_kernels.count_practice(
             self.answers(practice.batch), state["tally"].numpy(), state["clock"].numpy()
         )
-        found = on_skill[practice.row, practice.column]
+        found = on_skill[practice.member]
         after = {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(clock)}
         return Past(found[:, :2], found[:, 2], since_answer), after
 

@@ -22,7 +22,7 @@ def fit(data: Encoded, skills: int, items: int) -> tuple[NDArray, NDArray]:
     """
     correct, student = data.correct, np.arange(len(data.lengths)).repeat(data.lengths)
     groups: list[tuple[NDArray, int]] = [
-        (data.skill_set, len(data.skill_sets)),
+        (data.skill_set, len(data.skill_sets.sizes)),
         (student, len(data.lengths)),
         (data.item, items),
     ]
@@ -55,8 +55,8 @@ def fit(data: Encoded, skills: int, items: int) -> tuple[NDArray, NDArray]:
     )
     of_items[:, 0] = 0
     # A skill is as easy as the sets that it is in, weighted by their answers.
-    sets, place = np.nonzero(data.skill_sets >= 0)
-    members, answers = data.skill_sets[sets, place], of_sets[-1, sets, 1]
+    sets, members = data.skill_sets.owners, data.skill_sets.members
+    answers = of_sets[-1, sets, 1]
     counts = np.bincount(members, answers, skills)
     easiness = [
         overall + np.bincount(members, answers * each[sets, 0], skills) / counts.clip(1)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ktfast import ops
+from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model, State
 from ktfast.models.batch import Batch, to_device
@@ -42,7 +43,7 @@ class Stepper:
         }
         correct, item = np.array([answer.correct], np.int8), np.array([answer.item], np.int32)
         data = Encoded(
-            _OFFSETS, correct, item, np.zeros(1, np.int32), np.array([answer.skills]), measures
+            _OFFSETS, correct, item, np.zeros(1, np.int32), SkillSets.of([answer.skills]), measures
         )
         return Batch(data, _ZERO, _ONE, np.array([position]), self.device)
 
@@ -103,9 +104,9 @@ class PlusStepper(Stepper):
         super().__init__(model)
         self.tables = lru_cache(maxsize=1 << 14)(self._tables)
 
-    def _tables(self, skills: tuple[int, ...]) -> tuple[NDArray, Tensor, tuple[Tensor, ...]]:
+    def _tables(self, skills: tuple[int, ...]) -> tuple[SkillSets, Tensor, tuple[Tensor, ...]]:
         key, values = self.model.skill_tables(self.batch(Answer(0, skills, 0, {}), 0))
-        return np.array([skills]), key, values.unbind(1)
+        return SkillSets.of([skills]), key, values.unbind(1)
 
     def _ask(
         self, state: State, position: int, answer: Answer, measures: Sequence[str]
@@ -116,10 +117,11 @@ class PlusStepper(Stepper):
         time, *rich = (
             np.array([answer.measures.get(name, np.nan)]) for name in ("time", *measures)
         )
-        answers = Answers(
-            _ONE, np.array([position]), correct, skills, time if model.context.tally.timed else None
+        clock = time if model.context.tally.timed else None
+        answers = Answers(_ONE, np.array([position]), correct, skills.members, skills.sizes, clock)
+        before, own, after = model.context(
+            answers, item, _ZERO, model.tables, model.host_marks, rich, state
         )
-        before, own, after = model.context(answers, item, _ZERO, model.tables, rich, state)
         context = to_device(before, self.device)
         return (*model.ask(key, item, context), context), own, after
 

@@ -173,7 +173,7 @@ class Runner:
         known, test = map(log.take, splits.hold_out(log, SIMULATED_TEST_SHARE, 0))
         training, validation = map(known.take, splits.hold_out(known, SIMULATED_TEST_SHARE, 1))
         tracer = fitting.train(training, validation, settings, self.device, False)
-        predicted = tracer.predict(test)
+        predicted = test.to_frame().assign(probability=tracer.probabilities(test))
         difficulty = tracer.difficulty().set_index("item")["difficulty"]
         logits = special.logit(predicted["probability"].to_numpy(float).clip(1e-7, 1 - 1e-7))
         ability = (logits + difficulty[predicted["item"]].to_numpy()) / ABILITY_SCALE

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, State, restarted, select
+from ktfast.models import bundles
+from ktfast.models.base import Model, State, most_students, restarted, select
 from ktfast.models.batch import Batch
 
-CHUNK, ROWS_AT_ONCE, STATE_BYTES = 200, 12_800, 1 << 26
+CHUNK, ROWS_AT_ONCE = 200, 12_800
 
 
 def in_window(answers: Any, window: int) -> Any:
@@ -20,14 +21,9 @@ def in_window(answers: Any, window: int) -> Any:
     return answers % window if window else answers
 
 
-def most_students(model: Model) -> int:
-    """How many states to hold at once."""
-    return max(STATE_BYTES // sum(each.nbytes for each in model.initial_state().values()), 1)
-
-
 def groups(model: Model, lengths: NDArray, chunk: int = CHUNK) -> Iterator[NDArray]:
     """Students of similar length to run together, longest first."""
-    waiting, most = np.argsort(-lengths, kind="stable"), most_students(model)
+    waiting, most = np.argsort(-lengths, kind="stable"), most_students(model.initial_state())
     while len(waiting):
         size = min(most, ROWS_AT_ONCE // min(chunk, lengths[waiting[0]]))
         yield waiting[:size]
@@ -43,11 +39,13 @@ def walk(
     chunk: int = CHUNK,
     state: State | None = None,
     before: NDArray | None = None,
+    scoring: bool = False,
 ) -> Iterator[tuple[NDArray, Batch, Tensor, State, NDArray]]:
     """Yields, chunk by chunk: which of `students` took part, their batch, logits and new state,
     and which of them are now done.
 
-    `state` and `before`, the answers it has seen, continue earlier histories.
+    `state` and `before`, the answers it has seen, continue earlier histories. Only with `scoring`
+    are bundles heeded, which changes the batch and logits but not the state.
     """
     active = np.arange(len(students))
     starts, ends = data.offsets[students], data.offsets[students + 1]
@@ -58,7 +56,10 @@ def walk(
             ends - starts, np.minimum(chunk, window - positions) if window else chunk
         )
         batch = Batch(data, starts, lengths, positions, model.device)
-        logits, state = model(batch, state)
+        if scoring:
+            batch, logits, state = bundles.forward(model, batch, state)
+        else:
+            logits, state = model(batch, state)
         starts, positions = starts + lengths, in_window(positions + lengths, window)
         if not positions.all():
             state = restarted(model, state, positions == 0)
@@ -76,7 +77,8 @@ def predict(model: Model, data: Encoded, window: int) -> NDArray[np.float32]:
     probability = np.empty(len(data.correct), np.float32)
     for students in groups(model, data.lengths):
         pieces = [
-            (batch.rows, logits) for _, batch, logits, *_ in walk(model, data, students, window)
+            (batch.rows, logits)
+            for _, batch, logits, *_ in walk(model, data, students, window, scoring=True)
         ]
         rows, logits = zip(*pieces, strict=True)
         probability[np.concatenate(rows)] = torch.cat(logits).sigmoid().cpu().numpy()

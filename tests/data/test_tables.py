@@ -1,6 +1,7 @@
 """Long tables as people save them."""
 
 import io
+import re
 import zipfile
 
 import numpy as np
@@ -179,7 +180,10 @@ def test_a_time_column_that_may_hold_durations_is_not_guessed():
     with pytest.raises(KtfastError, match="--response-time time"):
         read_log(frame)
     assert list(read_log(frame, response_time="time").measures) == ["response_time"]
-    assert read_log(frame, time="time") == read_log(frame.sample(frac=1, random_state=0))
+    shuffled = frame.sample(frac=1, random_state=0)
+    with pytest.raises(KtfastError, match="--response-time time"):
+        read_log(shuffled)
+    assert read_log(frame, time="time") == read_log(shuffled, time="time")
 
 
 def test_lookalike_ids_stay_apart_and_are_reported(read):
@@ -246,14 +250,19 @@ def test_files_that_are_not_what_they_claim(tmp_path):
 
 
 ID = st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1, max_size=8).filter(
-    lambda text: text == text.strip() and "~~" not in text
+    lambda text: (
+        text == text.strip() and not re.search(r"~~|^-?\d+\.0+$|^\[.*\]$|\d[;|]|[;|]\d", text)
+    )
 )
 
 
 @given(
     st.lists(
         st.tuples(
-            ID, ID, ID | st.sampled_from(["NA", "null", "1.0", "007", "1e3"]), st.integers(0, 1)
+            ID,
+            ID,
+            ID | st.sampled_from(["NA", "null", "1.10", "007.0", "007", "1e3"]),
+            st.integers(0, 1),
         ),
         min_size=1,
         max_size=8,
@@ -336,7 +345,9 @@ def test_eedi_joins_its_metadata(read, tmp_path):
     assert rows(read(text, metadata=metadata), "item", "skill") == [["6", "3"], ["5", "3~~71"]]
     assert read(text, metadata=metadata, filters="paper").summary()["skills"] == 2
     (tmp_path / "q.csv").write_text("QuestionId,SubjectId\n5,[3]\n5,[4]\n")
-    with pytest.raises(KtfastError, match="line 2: '5' is listed again"):
+    assert rows(read(text, metadata=metadata), "item", "skill") == [["6", None], ["5", "3~~4"]]
+    (tmp_path / "a.csv").write_text("AnswerId,DateAnswered\n1,2020-03-02\n1,2020-03-01\n")
+    with pytest.raises(KtfastError, match="line 2: '1' is listed again"):
         read(text, metadata=metadata)
 
 

@@ -63,7 +63,7 @@ def test_train_evaluate_predict(cli, data, tmp_path):
     )
     cli("predict", model, data, "--out", tmp_path / "p.csv")
     predicted = pd.read_csv(tmp_path / "p.csv")
-    assert list(predicted) == ["student", "item", "skill", "correct", "probability"]
+    assert list(predicted) == ["student", "item", "skill", "correct", "probability", "row"]
     assert ((predicted["probability"] >= 0.5) == predicted["correct"]).mean() == pytest.approx(
         scores["accuracy"]
     )
@@ -218,6 +218,8 @@ def test_processes_share_a_study(cli, data, tmp_path):
         cli(*arguments)
     best = json.loads(cli(*arguments).out)
     assert other.returncode == 0 and best["trials"] == 6
-    assert ktfast.fit(data, "bkt", progress=False, **best["settings"]).record["metrics"][
-        "auc"
-    ] == pytest.approx(best["validation_auc"])
+    (fold,) = ktfast.cross_validate(data, "bkt", fold=1, progress=False, **best["settings"])[
+        "folds"
+    ]
+    assert fold["validation"]["auc"] == pytest.approx(best["validation_auc"])
+    assert fold["auc"] == pytest.approx(best["test"]["auc"])

@@ -1,0 +1,60 @@
+"""Lays a value for each answer out in the order of the input, with a key to its row."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ktfast.data import provenance
+from ktfast.data.log import Log
+
+
+def in_input_order(log: Log, probability: NDArray) -> pd.DataFrame:
+    """student, item, skill, correct, probability; then time, file and row, where they apply."""
+    order = _input_order(log)
+    columns = {name: ids[order] for name, ids in log.ids().items()}
+    columns |= {"correct": log.correct[order].astype(np.int64), "probability": probability[order]}
+    if (seconds := log.measures_for_a_model().get("time")) is not None:
+        is_date = log.reading.get("time_unit") in (None, "unix", "spreadsheet")
+        columns["time"] = _dates(seconds[order]) if is_date else seconds[order]
+    if log.rows is None:
+        return pd.DataFrame(columns, copy=False)
+
+    inputs = log.provenance.inputs
+    files, rows = provenance.locate(inputs, log.rows[order])
+    del order
+    cuts = files.searchsorted(np.arange(len(inputs) + 1)) if len(inputs) > 1 else [0, len(rows)]
+    labels = []
+    for each, start, stop in zip(inputs, cuts[:-1], cuts[1:], strict=True):
+        if each.packed_rows is not None:
+            rows[start:stop] = each.packed_rows[rows[start:stop]]
+        if each.index is not None:
+            labels.append(each.index[rows[start:stop]])
+    if len(inputs) > 1:
+        names = [
+            each.name if each.index is None else f"DataFrame {number}"
+            for number, each in enumerate(inputs)
+        ]
+        columns["file"] = pd.Categorical(names)[files]
+    index = pd.Index(rows) if len(inputs) == 1 else None
+    if len(labels) == len(inputs):
+        index = labels[0].append(labels[1:])
+        # A level that is a column too could not be grouped or sorted by.
+        index = index.set_names([None if name in columns else name for name in index.names])
+    return pd.DataFrame(columns | {"row": rows}, index, copy=False)
+
+
+def _input_order(log: Log) -> NDArray:
+    """This needs no sort, unless `Log.take` has repeated a student."""
+    answers = np.arange(len(log), dtype=np.int32)
+    if log.rows is None:
+        return answers
+    at_row = np.full(int(log.rows.max()) + 1, -1, np.int32)
+    at_row[log.rows] = answers
+    order = at_row[at_row >= 0]
+    return order if len(order) == len(log) else np.argsort(log.rows, kind="stable")
+
+
+def _dates(seconds: NDArray) -> NDArray:
+    """In UTC. It overwrites `seconds`."""
+    seconds *= 1e6
+    return seconds.round(out=seconds).astype("datetime64[us]")

@@ -1,0 +1,62 @@
+"""The only use of outcomes in reading: to check a decision that was made for the whole file.
+
+Rows of one answer have one outcome, and separate answers often differ. These tests can refuse a
+file, but never change which rows form an answer.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_ENOUGH = 7  # disagreements to be expected by chance, before their absence means anything
+_ENOUGH_AMONG_MANY = 12  # the same, where every pair of skills is tested
+
+
+def _by_chance(pairs: Any, right: Any) -> Any:
+    """How many of that many pairs would disagree, with `right` of their rows correct."""
+    return right * (1 - right / np.maximum(2 * pairs, 1))
+
+
+def _counts(first: NDArray, second: NDArray) -> tuple[int, float]:
+    right = np.count_nonzero(first) + np.count_nonzero(second)
+    return int(np.count_nonzero(first != second)), _by_chance(len(first), right)
+
+
+def too_often_differ(first: NDArray, second: NDArray) -> bool:
+    """Whether pairs of outcomes differ too often for each pair to be one answer."""
+    differing, expected = _counts(first, second)
+    return differing > expected / 5
+
+
+def too_seldom_differ(first: NDArray, second: NDArray) -> bool:
+    """Whether pairs of outcomes agree too well to be separate answers."""
+    differing, expected = _counts(first, second)
+    return expected >= _ENOUGH and differing <= expected / 10
+
+
+def hidden_skill_rows(skills: NDArray, correct: NDArray, follows: NDArray) -> int | None:
+    """A row that seems to repeat the outcome before it under another skill, if the log has many.
+
+    `follows` marks the rows that could be of one answer with the row before. Either some pair of
+    skills nearly always agrees, or neighbours agree far better than rows that are two apart.
+    """
+    rows = np.flatnonzero(follows & (skills != np.roll(skills, 1)))
+    if len(rows) == 0:
+        return None
+    differs = correct[rows] != correct[rows - 1]
+    width = int(skills.max()) + 2
+    pair = pd.factorize(skills[rows - 1].astype(np.int64) * width + skills[rows])[0]
+    expected = _by_chance(np.bincount(pair), np.bincount(pair, correct[rows] + correct[rows - 1]))
+    alike = (expected >= _ENOUGH_AMONG_MANY) & (np.bincount(pair, differs) <= expected / 4)
+    if np.count_nonzero(alike[pair]) > len(skills) / 100:  # a real course has the odd such pair
+        return int(rows[alike[pair].argmax()])
+    if too_seldom_differ(correct[rows], correct[rows - 1]):
+        return int(rows[differs.argmin()])
+    distant = np.flatnonzero(follows & np.roll(follows, 1) & (skills != np.roll(skills, 2)))
+    if len(distant) == 0:
+        return None
+    near, far = differs.mean(), np.mean(correct[distant] != correct[distant - 2])
+    error = np.sqrt((near + far) / 2 * (1 / len(rows) + 1 / len(distant)))  # at most
+    return int(rows[differs.argmin()]) if near < min(0.8 * far, far - 5 * error) else None

@@ -1,0 +1,112 @@
+"""Reads the values of a single answer as the training log's columns were read."""
+
+import math
+from datetime import date, timedelta
+from functools import lru_cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ktfast.data import times
+from ktfast.data.log import SKILL_JOINER
+from ktfast.data.readers import outcomes, roles, skills
+from ktfast.data.readers.reading import Reading
+from ktfast.data.values import Column
+from ktfast.errors import KtfastError, warn
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or PyTorch value as Python's."""
+    if isinstance(value, np.datetime64):
+        return pd.Timestamp(value)
+    if isinstance(value, np.timedelta64):
+        return pd.Timedelta(value)
+    if isinstance(value, np.floating):
+        return float(str(value))  # a float32 as it prints
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def spelt(name: Any) -> str:
+    """An id, or a list of them, as the reader would spell it; "" when it is missing."""
+    if isinstance(name, str):
+        return skills.plain_id(name)
+    name = _plain(name)
+    if isinstance(name, list | tuple | set):
+        return SKILL_JOINER.join(map(spelt, name))
+    if isinstance(name, int):
+        return str(name).lower()
+    return "" if pd.isna(name) else skills.plain_id(str(name))
+
+
+class LiveReader:
+    """Numbers go straight to the reader's conversions, and text goes as a column of one cell."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, self.missing = reading, reading.saved.get("missing", ())
+        self.pass_mark, self.no_response = reading.get("pass_mark"), outcomes.no_response(reading)
+        self.time_unit = reading.get("time_unit") or "unix"
+        self.response_time_unit = reading.get("response_time_unit") or "s"
+        self._skill_set = lru_cache(maxsize=1 << 14)(self._split)
+
+    def item(self, value: Any) -> str:
+        name = spelt(value)
+        return "" if name in self.missing else name
+
+    def skills(self, value: Any) -> str:
+        return self._skill_set(self.item(value))
+
+    def _split(self, cell: str) -> str:
+        separator = self.reading.get("skill_separator") or skills.find_separator([cell])
+        return skills.skill_set(cell, separator)
+
+    def _column(self, name: str, value: Any) -> Column:
+        """What one value shows, such as its date order, is not kept for the next."""
+        reading = Reading(self.reading.options, self.reading.saved | {"time_unit": self.time_unit})
+        return Column(name, pa.chunked_array([[str(value)]]), lambda _: "this answer", reading)
+
+    def outcome(self, value: Any) -> int:
+        value = _plain(value)
+        if isinstance(value, bool):
+            return int(value)
+        if isinstance(value, Real):
+            score = float(value)
+        else:
+            score = outcomes.scores(self._column("correct", value))[0]
+        if math.isnan(score) or score == self.no_response:
+            raise KtfastError(f"correct={value!r} is no outcome")
+        if self.pass_mark is None and score not in (0, 1, math.inf, -math.inf):
+            raise KtfastError(
+                f"correct must be 0, 1, False or True, with no pass mark; got {value!r}"
+            )
+        right = outcomes.passes(score, self.pass_mark)
+        if score in (0, 1) and right != score:
+            warn(
+                f"correct={value!r} is read as a score against the pass mark of "
+                f"{self.pass_mark:g}; give an outcome as True or False"
+            )
+        return int(right)
+
+    def measure(self, name: str, value: Any) -> float:
+        """Times in seconds, and NaN where unknown."""
+        value = _plain(value)
+        if isinstance(value, list | tuple | set):
+            raise KtfastError(f"{name} must be a single value; got {value!r}")
+        if pd.isna(value):
+            return math.nan
+        if isinstance(value, float) and math.isinf(value):
+            raise KtfastError(f"{name} must be finite; got {value!r}")
+        if isinstance(value, timedelta):
+            return float(times.measure(np.array([value.total_seconds()]))[0])
+        number = np.array([value], float) if isinstance(value, Real) else None
+        if name != "time":
+            number = roles.numbers(name, self._column(name, value)) if number is None else number
+            unit = self.response_time_unit if name == "response_time" else "s"
+            return float(times.measure(number, unit)[0])
+        if isinstance(value, date):
+            return float(pd.Timestamp(value).timestamp())
+        if number is None:
+            return float(times.seconds(self._column(name, value))[0][0])
+        return float(times.from_numbers(number, self.time_unit)[0])

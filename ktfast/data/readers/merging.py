@@ -1,0 +1,235 @@
+"""Makes one answer of the rows that record it: a row for each skill, and exact duplicates.
+
+1. A moment is a run of a student's rows with the same time and order. Without a clock, it is a run
+   of rows with the same item.
+2. Within a moment, rows with the same item are candidates. The n-th row of each skill belongs to
+   the n-th attempt at that item.
+3. Two decisions are made for the whole file, from the clock and the ids. Are an attempt's rows one
+   answer (--skill-rows)? Are further attempts within a moment duplicates (--duplicates)?
+4. Outcomes check each decision that no option made, and the file is refused if they contradict it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pandas.api.types import union_categoricals
+
+from ktfast.arrays import alike_rows, run_starts
+from ktfast.data.options import flag
+from ktfast.data.readers import agreement, ordering, skills
+from ktfast.data.readers.clocks import Clock, moment_starts
+from ktfast.data.rows import Rows
+from ktfast.errors import KtfastError
+
+
+class Pairs(NamedTuple):
+    """Rows, each with an earlier row that may record the same answer."""
+
+    later: NDArray
+    earlier: NDArray
+
+
+class Moments(NamedTuple):
+    starts: NDArray[np.bool_]
+    clock: Clock  # how closely they pin a row down
+    are_answers: bool = False  # a student cannot answer one item twice within one
+
+
+def merge(rows: Rows, clock: Clock) -> None:
+    moments = _moments(rows, clock)
+    if moments.clock > Clock.NONE or "item" in rows.columns:
+        further, repeats = _candidates(rows, moments.starts)
+    else:
+        further = repeats = Pairs(np.zeros(0, int), np.zeros(0, int))
+    merging = len(further.later) > 0 and _skill_rows_merge(rows, moments, further, repeats)
+    dropping = len(repeats.later) > 0 and _duplicates_drop(rows, moments, repeats, merging)
+    if "skill" in rows.columns and rows.reading.get("skill_rows") is None:
+        _refuse_hidden_skill_rows(rows, moments, merging)
+    if merging or dropping:
+        _fold(rows, further if merging else None, repeats if dropping else None)
+
+
+def _moments(rows: Rows, clock: Clock) -> Moments:
+    columns, choice = rows.columns, rows.reading.get("skill_rows")
+    roles = [role for role in ordering.sorting_roles(rows) if role != "time" or clock]
+    by_id = rows.layout.order_is_id and "order" in roles
+    # An order that merely numbers every row says nothing about which rows belong together.
+    if "order" in roles and not by_id and moment_starts(rows, *roles).all():
+        roles.remove("order")
+    if roles and choice != "adjacent":
+        starts = moment_starts(rows, *roles)
+        if "order" not in roles:
+            return Moments(starts, clock, clock == Clock.SUB_SECOND and "item" in columns)
+        one_item = "item" in columns and not (run_starts(columns["item"].codes) & ~starts).any()
+        return Moments(starts, max(clock, Clock.SECONDS), by_id or one_item)
+    if "item" in columns:
+        return Moments(run_starts(columns["student"].codes, columns["item"].codes), Clock.NONE)
+    if rows.reading.options.skill_rows in ("merge", "adjacent"):
+        raise KtfastError(
+            f"{rows.name}: nothing shows which rows are one answer; --skill-rows {choice} needs "
+            + ("an item column" if choice == "adjacent" else "an item, time or order column")
+        )
+    return Moments(run_starts(columns["student"].codes), Clock.NONE)
+
+
+def _candidates(rows: Rows, starts: NDArray[np.bool_]) -> tuple[Pairs, Pairs]:
+    """Rows that give a further skill of an attempt, and rows that repeat a skill of an item."""
+    columns = rows.columns
+    shared = ~(starts & np.append(starts[1:], True))
+    if "item" in columns and not rows.layout.order_is_id:
+        shared &= columns["item"].codes >= 0
+    at = np.flatnonzero(shared)
+    item, skill = (
+        columns[role].codes[at] if role in columns else np.zeros(len(at), np.int8)
+        for role in ("item", "skill")
+    )
+    question = alike_rows(np.cumsum(starts)[at], item)[0]
+    crowded = np.bincount(question, minlength=len(at))[question] > 1
+    at, question, skill = at[crowded], question[crowded], skill[crowded]
+    first_of_skill, attempt = alike_rows(question, skill)
+    first_of_attempt, place = alike_rows(question, attempt)
+    return (
+        Pairs(at[place > 0], at[first_of_attempt[place > 0]]),
+        Pairs(at[attempt > 0], at[first_of_skill[attempt > 0]]),
+    )
+
+
+def _skill_rows_merge(rows: Rows, moments: Moments, further: Pairs, repeats: Pairs) -> bool:
+    if choice := rows.reading.get("skill_rows"):
+        return bool(choice != "separate")
+    if "item" in rows.columns:
+        likely = moments.clock != Clock.COARSE or _are_adjacent(rows, moments, further)
+    else:
+        # A few ties are chance, and a moment that repeats a skill holds more than one answer.
+        likely = moments.are_answers or (
+            moments.clock >= Clock.SECONDS
+            and len(further.later) > max(len(rows) / 50, 4 * len(repeats.later))
+        )
+    merging = rows.reading.assume("skill_rows", "merge" if likely else "separate") == "merge"
+    if merging or "item" in rows.columns:
+        _check(rows, further, merging, "differ only in skill", "skill_rows", "merge", "separate")
+    if not merging and "item" in rows.columns:
+        rows.note(
+            len(further.later),
+            "{} rows have the time and item of an earlier row, and another skill; they are kept "
+            "as separate answers",
+        )
+    return merging
+
+
+def _are_adjacent(rows: Rows, moments: Moments, further: Pairs) -> bool:
+    """On a coarse clock, two quizzes of one day may both have a question 1."""
+    run = np.cumsum(moments.starts | run_starts(rows.columns["item"].codes))
+    adjacent = run[further.later] == run[further.earlier]
+    if 0.1 < adjacent.mean() < 0.9 and not rows.reading.assumed_before("skill_rows"):
+        rows.refuse(
+            further.later[adjacent.argmin()],
+            "this row has the time and item of another, and a different skill. Only some such rows "
+            "are side by side, so they may or may not be one answer; pass --skill-rows merge or "
+            "--skill-rows separate",
+        )
+    return bool(adjacent.mean() >= 0.9)
+
+
+def _duplicates_drop(rows: Rows, moments: Moments, repeats: Pairs, merging: bool) -> bool:
+    if choice := rows.reading.get("duplicates"):
+        return bool(choice == "drop")
+    likely = moments.are_answers or (merging and moments.clock == Clock.SUB_SECOND)
+    dropping = rows.reading.assume("duplicates", "drop" if likely else "keep") == "drop"
+    _check(rows, repeats, dropping, "repeat an earlier row", "duplicates", "drop", "keep")
+    if not dropping and moments.clock >= Clock.SECONDS and "item" in rows.columns:
+        rows.note(
+            len(repeats.later),
+            "{} rows repeat the time and item of an earlier row; they are kept as further "
+            "attempts, unless you pass --duplicates drop",
+        )
+    return dropping
+
+
+def _check(
+    rows: Rows, pairs: Pairs, one_answer: bool, what: str, option: str, as_one: str, apart: str
+) -> None:
+    later, earlier = (rows.columns["correct"][each] for each in pairs)
+    advice = (
+        f"pass {flag(option)} {as_one} to make one answer of them, or {flag(option)} {apart} if "
+        "they are separate answers"
+    )
+    if one_answer and agreement.too_often_differ(later, earlier):
+        rows.refuse(
+            pairs.later[(later != earlier).argmax()],
+            f"{len(later):,} rows like this one {what}, as if they recorded the same answer, but "
+            f"{np.count_nonzero(later != earlier):,} have another outcome; {advice}",
+        )
+    if not one_answer and agreement.too_seldom_differ(later, earlier):
+        rows.refuse(
+            pairs.later[0],
+            f"{len(later):,} rows like this one {what}, and nearly all have the same outcome too, "
+            f"which would leak it; {advice}",
+        )
+
+
+def _refuse_hidden_skill_rows(rows: Rows, moments: Moments, merging: bool) -> None:
+    """Rows of one answer that the clock does not show to be so."""
+    columns = rows.columns
+    skill, correct = columns["skill"].codes, columns["correct"]
+    if "item" in columns:
+        same_item = ~run_starts(columns["student"].codes, columns["item"].codes)
+        later = np.flatnonzero(same_item & moments.starts & run_starts(skill))
+        later = later[columns["item"].codes[later] >= 0]
+        pairs, what = Pairs(later, later - 1), "follow the same item under another skill"
+        if not rows.layout.order_is_id:
+            _check(rows, pairs, False, what, "skill_rows", "adjacent", "separate")
+        return
+    # Without items, an answer's rows may share a coarse time, or each have a time of their own.
+    neighbours = ~run_starts(columns["student"].codes)
+    tied = neighbours & ~moments.starts
+    for follows, remedy in (
+        (
+            tied & (moments.clock > Clock.NONE and not merging),
+            "pass --skill-rows merge if each time",
+        ),
+        (neighbours & ~(tied & merging), ""),
+    ):
+        if (row := agreement.hidden_skill_rows(skill, correct, follows)) is not None:
+            rows.refuse(
+                row,
+                f"neighbouring rows with different skills, such as {columns['skill'][row - 1]!r} "
+                f"and {columns['skill'][row]!r}, agree so often that they seem to be one answer "
+                "with a row for each skill, which would leak its outcome; "
+                + (f"{remedy} is one answer, " if remedy else "")
+                + "name a column that tells answers apart with --item or --order, or pass "
+                "--skill-rows separate if they are separate answers",
+            )
+
+
+def _fold(rows: Rows, further: Pairs | None, repeats: Pairs | None) -> None:
+    """Leaves the first row of each answer, with all its skills, and right only if all rows are."""
+    columns, leader = rows.columns, np.arange(len(rows))
+    duplicate = np.zeros(len(rows), bool)
+    if further:
+        leader[further.later] = further.earlier
+    if repeats:
+        leader[repeats.later] = leader[repeats.earlier]
+        duplicate[repeats.later] = True
+    follower = leader != np.arange(len(rows))
+    correct = columns["correct"].copy()
+    mixed = np.unique(leader[correct != correct[leader]])
+    correct[mixed] = 0
+    columns["correct"] = correct
+
+    if further:
+        leaders = np.unique(leader[follower])
+        members = np.append(leaders, np.flatnonzero(follower & ~duplicate))
+        owners = leaders.searchsorted(leader[members])
+        sets = skills.gathered(columns["skill"][members], owners, len(leaders))
+        source = np.arange(len(rows))
+        source[leaders] = len(rows) + np.arange(len(leaders))
+        columns["skill"] = union_categoricals([columns["skill"], sets])[source]
+    merged = follower & ~duplicate
+    columns["merged"] = merged
+    rows.drop({"duplicate an earlier row": duplicate})
+    rows.merged += int(merged.sum())
+    rows.note(int(merged.sum()), "merged {} rows that give a further skill of the same answer")
+    rows.select(~columns.pop("merged"))
+    rows.note(len(mixed), "{} answers have rows with different outcomes, and count as incorrect")

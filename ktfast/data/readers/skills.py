@@ -1,0 +1,83 @@
+"""Splits cells that hold several skills, and gives each set of skills one spelling."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ktfast.data import values
+from ktfast.data.log import SKILL_JOINER
+
+LISTS = "[]"  # in place of a separator: cells such as [1, 2] or ['a', 'b']
+_MEMBER = r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?![\d.])"""
+_LIST = re.compile(rf"\[\s*(?:(?:{_MEMBER})(?:\s*,\s*|\s+|(?=\])))*\]")
+_WHOLE_NUMBER = re.compile(values.WHOLE_NUMBER)
+
+
+def plain_id(name: str) -> str:
+    """What `values.text` makes of one cell."""
+    name = name.strip()
+    whole = _WHOLE_NUMBER.match(name)
+    return whole[1] if whole else name
+
+
+def _parts(cell: str, separator: str | None) -> list[str]:
+    if separator == LISTS:
+        if _LIST.fullmatch(cell):
+            return [each.strip("'\"") for each in re.findall(_MEMBER, cell)]
+    elif separator:
+        return cell.split(separator)
+    return [cell]
+
+
+def skill_set(cell: str, separator: str | None = None) -> str:
+    """The one spelling of a cell's skills."""
+    parts = {
+        plain_id(part) for each in cell.split(SKILL_JOINER) for part in _parts(each, separator)
+    }
+    return SKILL_JOINER.join(sorted(parts - {""}))
+
+
+def skill_sets(ids: pd.Categorical, separator: str | None = None) -> pd.Categorical:
+    if separator in (None, SKILL_JOINER) and not ids.categories.str.contains(SKILL_JOINER).any():
+        return ids
+    return values.rename(ids, [skill_set(cell, separator) for cell in ids.categories])
+
+
+def gathered(skills: pd.Categorical, owners: NDArray, count: int) -> pd.Categorical:
+    """For each of `count` owners, the skills of all its rows as one set."""
+    rows = np.flatnonzero(skills.codes >= 0)
+    rows = rows[np.argsort(owners[rows], kind="stable")]
+    offsets = np.append(0, np.bincount(owners[rows], minlength=count).cumsum())
+    members = pa.array(skills.categories, pa.large_string()).take(skills.codes[rows])
+    return skill_sets(
+        values.text(pa.chunked_array([pa.LargeListArray.from_arrays(offsets, members)]))
+    )
+
+
+def find_separator(cells: list[str], between_numbers: str = "") -> str | None:
+    """What the distinct cells show to be between skills; None if no cell could be a list.
+
+    A name may hold a comma or a semicolon, so a cell counts as a list only if its parts are all
+    skills by themselves, or if every such cell holds nothing but whole numbers.
+    """
+    if cells and all(map(_LIST.fullmatch, cells)):
+        return LISTS
+    alone, found = set(cells), None
+    for separator in ";|, " + between_numbers:
+        lists = [
+            [part.strip() for part in cell.split(separator) if part.strip()]
+            for cell in cells
+            if separator in cell
+        ]
+        numeric = all(part.isdecimal() for parts in lists for part in parts)
+        if not lists or (separator not in ";|," and not numeric):
+            continue
+        if (numeric and separator in ";|" + between_numbers) or any(
+            len(parts) > 1 and alone.issuperset(parts) for parts in lists
+        ):
+            return separator
+        found = SKILL_JOINER
+    return found
