@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ktfast import metrics
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
+from ktfast.models import bundles
 from ktfast.models.base import Model, State, restarted, select
 from ktfast.models.batch import Batch
 from ktfast.settings import Settings
@@ -46,7 +47,7 @@ class _Objective(nn.Module):
             sources = (step.lanes[:, None] == self.lanes).argmax(1)
             state = restarted(model, select(self.carried, sources), step.fresh)
         batch = Batch(data, step.starts, step.lengths, step.positions, model.device)
-        logits, state = model(batch, state)
+        batch, logits, state = bundles.forward(model, batch, state)
         self.carried, self.lanes = {name: each.detach() for name, each in state.items()}, step.lanes
         return nn.functional.binary_cross_entropy_with_logits(
             logits, batch.outcomes.float(), reduction="sum"
