@@ -24,6 +24,16 @@ words = vocabulary.Vocabulary.of(sides[0], True, "skill")
 answers = sum(len(words.encode(side).correct) for side in sides)
 print(log.digest, answers, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
 """
+# The same for predict's own work: reading, and laying probabilities out in the input's order.
+REORDER = """
+import re, sys, numpy as np, ktfast.fitting
+from ktfast.data import predictions
+log = ktfast.read_log(sys.argv[1])
+frame = predictions.in_input_order(log, np.zeros(len(log), np.float32))
+ordered = len(frame) * frame["row"].is_monotonic_increasing
+print(log.digest, ordered, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
+"""
+JOBS = {"read, split and encode": PREPARE, "read, and order the predictions": REORDER}
 
 
 def test_help(measure):
@@ -109,7 +119,8 @@ def junyi_like(rows, first):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("rows", [2_500_000, 25_000_000])
-def test_reading(rows, tmp_path, measure):
+@pytest.mark.parametrize("job", JOBS, ids=["prepare", "reorder"])
+def test_reading(job, rows, tmp_path, measure):
     path, printed = tmp_path / "junyi.csv", []
     with path.open("wb") as file:
         for first in range(0, rows, 500_000):
@@ -120,10 +131,10 @@ def test_reading(rows, tmp_path, measure):
                 part, file, pyarrow.csv.WriteOptions(include_header=not first, quoting_style="none")
             )
     result = measure(
-        f"{rows:,}-row CSV: start Python, read, split and encode",
+        f"{rows:,}-row CSV: start Python, {job}",
         OURS,
         lambda: printed.extend(
-            subprocess.check_output([sys.executable, "-c", PREPARE, path]).split()
+            subprocess.check_output([sys.executable, "-c", JOBS[job], path]).split()
         ),
         rounds=1,
         memory=False,

@@ -210,3 +210,14 @@ def test_five_folds(folds, device, measure):
         memory=False,
         limit="60 s on an H100",
     )
+
+
+@pytest.mark.parametrize("kind", ["plain", "two of 1,000 skills", "in bundles of three"])
+def test_epoch_of_unusual_answers(kind, device, measure):
+    answers = ktfast.simulate(500, 50, skills=20).answers
+    if kind == "two of 1,000 skills":
+        answers.loc[[0, 12_000], "skill"] = "~~".join(f"rare{i}" for i in range(1000))
+    if kind == "in bundles of three":
+        answers["bundle"] = answers["order"] // 3
+    trainer = trainer_for(answers, "default", "deep-irt-plus", device)
+    measure(f"deep-irt-plus: an epoch of 25,000 answers, {kind}", OURS, trainer.run_epoch, rounds=3)

@@ -32,6 +32,8 @@ def assemble(rows: Rows, protocol: str) -> Log:
     ordering.sort(rows)
     if protocol != "paper":
         clock = clocks.resolution(rows)
+        if "bundle" in columns:
+            bundling.gather(rows)
         merging.merge(rows, clock)
         if (together := bundling.together(rows, clock)) is not None:
             columns["together"] = together

@@ -1,5 +1,6 @@
 """Turns a column into ids or numbers, working on its distinct values."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ktfast.data.formats import TOTALS
 from ktfast.data.log import SKILL_JOINER
 from ktfast.data.readers.reading import Reading
 from ktfast.errors import KtfastError
@@ -36,6 +38,8 @@ class Column:
     def refuse(self, ids: pd.Categorical, wrong: NDArray[np.bool_], advice: str) -> NoReturn:
         """Names the first row whose category is marked `wrong`."""
         row = int(marked(ids, wrong).argmax())
+        if re.fullmatch(TOTALS, ids[row]):
+            advice = "looks like the label of a totals row; remove that row"
         raise KtfastError(f"{self.place(row)}: {ids[row]!r} in column {self.name!r} {advice}")
 
 

@@ -13,6 +13,9 @@ from ktfast.models import MODELS
 from ktfast.models.batch import Batch
 from ktfast.settings import model_options
 from ktfast.tracer import build_model
+from ktfast.training import inference
+from ktfast.training.schedule import plan_epoch
+from ktfast.training.trainer import _Objective
 
 SMALL = {"slots": 6, "dim": 16, "hidden": 16, "key_dim": 16, "feed_forward": 16, "lags": 1}
 IDS = ["NA", "DNA", "a_b", "a(b)", "10^n", "007", "分数", "=1+1"]
@@ -108,6 +111,49 @@ def test_no_prediction_sees_its_own_answer_or_a_later_one(model, at):
     before, after = tracer.probabilities(history), tracer.probabilities(changed)
     np.testing.assert_allclose(after[: at + 1], before[: at + 1], atol=1e-6, rtol=0)
     assert np.abs(after[at + 1 :] - before[at + 1 :]).max() > 1e-4
+
+
+def bundled(history):
+    """In bundles of one to four answers, and one of nine that straddles the 200th."""
+    opens = np.random.default_rng(0).random(len(history)) < 0.6
+    opens[196], opens[197:205] = True, False
+    return history.assign(bundle=opens.cumsum())
+
+
+def test_a_bundle_is_predicted_from_the_state_before_it(model):
+    tracer, history = trained(model), bundled(long_history(210))
+    student, online = tracer.student(), []
+    for _, bundle in history.groupby("bundle"):
+        rows = bundle.drop(columns=["student", "bundle"]).to_dict("records")
+        online += [student.predict(row["item"], row["skill"], time=row["time"]) for row in rows]
+        for row in rows:
+            student.update(**row)
+    others = FEW.assign(bundle=np.arange(len(FEW)) // 3)
+    predicted = tracer.predict(pd.concat([history, others]))["probability"]
+    np.testing.assert_allclose(predicted[:210], online, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(predicted[210:], tracer.probabilities(others), atol=1e-5, rtol=0)
+
+
+def test_training_scores_each_answer_of_a_bundle_as_prediction_does(model):
+    """With no learning, an epoch's loss is that of the predictions, whatever the chunks cut."""
+    tracer = trained(model)
+    data = tracer.vocabulary.encode(ktfast.read_log(FEW.assign(bundle=np.arange(len(FEW)) // 7)))
+    objective, total = _Objective(tracer.model), 0.0
+    for step in plan_epoch(data, 3, 3, 0, np.random.default_rng(0)):
+        total += objective(data, step).item()
+    expected = metrics.score(data.correct, inference.predict(tracer.model, data, 0))["loss"]
+    assert total / len(FEW) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("model", ["akt", "deep-irt-plus"])
+def test_mastery_uses_a_window_that_has_just_filled(model):
+    tracer = trained(model) if model == "akt" else fit(DATA[:600], model, epochs=1, window=8)
+    size = tracer.settings.window
+    history = long_history(size)
+    latest = tracer.mastery(history[1:])["probability"]
+    np.testing.assert_allclose(tracer.mastery(history)["probability"], latest, atol=1e-5)
+    each = tracer.mastery(long_history(size + 1), after_each=True).query("answer == @size")
+    np.testing.assert_allclose(each["probability"], latest, atol=1e-5)
 
 
 def test_students_do_not_affect_each_other(model):

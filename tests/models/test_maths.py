@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics as sk
+from sklearn.linear_model import LogisticRegression
 
 import ktfast
 from ktfast import metrics
@@ -56,6 +57,52 @@ def test_the_irt_filter_follows_the_exact_posterior(answers):
     for row in tracer.predict(answers[:24]).itertuples():
         assert row.probability == pytest.approx(np.average(curve, weights=belief), abs=0.02)
         belief = belief * (curve if row.correct else 1 - curve)
+
+
+@pytest.mark.parametrize("bundle_size", [1, 3])
+def test_pfa_is_a_logistic_regression_on_counts_from_before_the_bundle(answers, bundle_size):
+    frame = answers.assign(skill="only", bundle=(answers["order"] - 1) // bundle_size)
+    tracer = ktfast.fit(frame, "pfa", validation=frame[:24].assign(student="x"), progress=False)
+    outcomes = pd.get_dummies(frame["correct"], dtype=int)
+    counts = outcomes.groupby(frame["student"]).cumsum() - outcomes
+    before = counts.groupby([frame["student"], frame["bundle"]]).transform("first")
+    factors = np.tile(np.column_stack([np.ones(len(frame)), np.log1p(before)]), 2)
+    plain = LogisticRegression(C=1 / 3, fit_intercept=False, tol=1e-8).fit(
+        factors, frame["correct"]
+    )
+    np.testing.assert_allclose(
+        tracer.predict(frame)["probability"], plain.predict_proba(factors)[:, 1], atol=1e-4
+    )
+
+
+def test_pfa_goes_on_from_its_weights(answers):
+    first = ktfast.fit(answers, "pfa", progress=False)
+    later = ktfast.fit(answers[answers["skill"] == "skill1"], start=first, progress=False)
+    torch.testing.assert_close(later.model.skill[2:], first.model.skill[2:])
+    assert first.model.skill[2:].abs().min() > 0 and not later.model.skill.equal(first.model.skill)
+
+
+def test_without_items_a_question_is_its_set_of_skills(answers):
+    tracer = ktfast.fit(answers.drop(columns="item"), epochs=1, dim=4, progress=False)
+    repeats = {}
+    for second in "skill2", "skill3~~skill1":
+        student = tracer.student()
+        for skill in "skill1~~skill3", second:
+            student.update(skill=skill, correct=1)
+        repeats[second] = student.state["last"][0, 2].item()
+    assert repeats == {"skill2": 0, "skill3~~skill1": 1}
+
+
+def test_a_large_set_of_skills_does_not_widen_the_others(answers):
+    many = "~~".join(f"s{i}" for i in range(1000))
+    batch = whole_batch(answers.assign(skill=answers["skill"].mask(answers.index == 0, many)))
+    others = answers["skill"][1:].str.count("~~").sum() + len(answers) - 1
+    assert len(batch.skills.members) == others + 1000
+    table = torch.randn(1005, 3)
+    means = batch.by_skills(batch.skill_mean(table))
+    for row in 0, 1, 2:
+        own = batch.skills.members[batch.skills.owners == row]
+        torch.testing.assert_close(means[row], table[own].mean(0))
 
 
 def test_the_staged_lstm_equals_one_run_for_each_student(answers):

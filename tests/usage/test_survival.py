@@ -59,6 +59,18 @@ def test_released_files_open(expected):
     assert student.predict("item1") == pytest.approx(facts["probability"], abs=1e-5)
 
 
+@pytest.mark.parametrize("name", ["spellings", "skills-alone"])
+def test_a_format_1_model_predicts_its_own_log_as_it_did(name, tmp_path):
+    """One has items such as 1.0, skills such as 1;2, and ms that were taken for seconds. The other
+    has sets of skills with the same mean number."""
+    folder = Path(__file__).with_name("released") / "format-1" / name
+    expected = json.loads((folder / "predictions.json").read_text())
+    ktfast.load(folder / "model", "cpu").save(tmp_path)
+    for model in folder / "model", tmp_path:
+        predicted = ktfast.load(model, "cpu").predict(folder / "answers.csv")
+        np.testing.assert_allclose(predicted["probability"], expected, atol=1e-6)
+
+
 def test_damaged_or_newer_models_are_refused(tracer, tmp_path):
     with pytest.raises(KtfastError, match="not a saved model"):
         ktfast.load(tmp_path)

@@ -3,25 +3,57 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ktfast.arrays import alike_rows
+from ktfast.arrays import alike_rows, run_heads, run_starts
 from ktfast.data.readers import agreement, ordering
 from ktfast.data.readers.clocks import Clock, moment_starts
 from ktfast.data.rows import Rows
 
 
+def _tied(rows: Rows) -> NDArray[np.bool_]:
+    return ~moment_starts(rows, "time") & ~rows.columns.get("borrowed", np.False_)
+
+
+def _ties_are_together(rows: Rows, clock: Clock) -> bool:
+    reading = rows.reading
+    if "time" not in rows.columns:
+        return False
+    if choice := reading.get("ties"):
+        return bool(choice == "together")
+    if clock == Clock.SUB_SECOND or reading.assumed_before("ties"):
+        return bool(reading.assume("ties", "together"))
+    return False
+
+
+def joins(rows: Rows, clock: Clock) -> NDArray[np.bool_]:
+    """Marks each row that came with the one before it: in one bundle, or at one instant."""
+    found = _tied(rows) if _ties_are_together(rows, clock) else np.zeros(len(rows), bool)
+    if (bundles := rows.columns.get("bundle")) is not None:
+        found |= ~run_starts(rows.columns["student"].codes, bundles) & (bundles >= 0)
+    return found
+
+
+def gather(rows: Rows) -> None:
+    """Brings a bundle's rows side by side, where nothing but the file orders them."""
+    columns, roles = rows.columns, ordering.sorting_roles(rows)
+    starts, bundles = moment_starts(rows, *roles), columns["bundle"]
+    runs = starts | run_starts(bundles)
+    if not (runs & ~starts).any():
+        return
+    first = np.where(bundles < 0, np.arange(len(rows)), alike_rows(starts.cumsum(), bundles)[0])
+    apart = (first < run_heads(runs)) & (bundles >= 0)
+    if not apart.any():
+        return
+    # A bundle that comes again with the same questions is being retaken.
+    asked_before = alike_rows(first, columns["item" if "item" in columns else "skill"].codes)[1] > 0
+    if asked_before[apart].mean() < 0.9:
+        rows.select(np.argsort(first, kind="stable"))
+
+
 def together(rows: Rows, clock: Clock) -> NDArray[np.bool_] | None:
-    """Marks each answer that came with the one before it: in one bundle, or at one instant."""
-    found = np.zeros(len(rows), bool)
-    if "bundle" in rows.columns:
-        _gather_bundles(rows)
-        bundles = rows.columns["bundle"]
-        found[1:] = (bundles[1:] == bundles[:-1]) & (bundles[1:] >= 0)
-        students = rows.columns["student"].codes
-        found[1:] &= students[1:] == students[:-1]
-    if clock:
-        tied = ~moment_starts(rows, "time") & ~rows.columns.get("borrowed", np.False_)
-        if _ties_are_together(rows, clock, tied & ~found):
-            found |= tied
+    """`joins` for the merged answers, or None if there is no bundle."""
+    found = joins(rows, clock)
+    if clock and rows.reading.get("ties") is None:
+        _check_sequence(rows, clock, np.flatnonzero(_tied(rows) & ~found))
     rows.note(
         int(found.sum()),
         "{} answers were submitted together with the one before, and are predicted without it",
@@ -29,36 +61,21 @@ def together(rows: Rows, clock: Clock) -> NDArray[np.bool_] | None:
     return found if found.any() else None
 
 
-def _gather_bundles(rows: Rows) -> None:
-    """Where only the file orders the answers of a moment, a bundle's may lie apart."""
-    if roles := ordering.sorting_roles(rows):
-        starts, bundles = moment_starts(rows, *roles), rows.columns["bundle"]
-        if (~starts[1:] & (bundles[1:] != bundles[:-1])).any():
-            first = np.where(
-                bundles < 0, np.arange(len(rows)), alike_rows(starts.cumsum(), bundles)[0]
-            )
-            rows.select(np.argsort(first, kind="stable"))
-
-
-def _ties_are_together(rows: Rows, clock: Clock, tied: NDArray[np.bool_]) -> bool:
-    reading = rows.reading
-    if choice := reading.get("ties"):
-        return bool(choice == "together")
-    if clock == Clock.SUB_SECOND or reading.assumed_before("ties"):
-        return bool(reading.assume("ties", "together"))
-    later, correct = np.flatnonzero(tied), rows.columns["correct"]
-    are_common = len(later) >= len(rows) / 10  # a tutor may fill in the odd step by itself
-    if are_common and agreement.too_seldom_differ(correct[later], correct[later - 1]):
+def _check_sequence(rows: Rows, clock: Clock, later: NDArray) -> None:
+    """`later` are the answers that share a time with the one before, and are taken to follow it."""
+    if len(later) < len(rows) / 10:  # a tutor may fill in the odd step by itself
+        return
+    correct = rows.columns["correct"]
+    if agreement.too_seldom_differ(correct[later], correct[later - 1]):
         rows.refuse(
             later[0],
             f"{len(later):,} answers like this one share their time with the one before, and "
             "nearly all have its outcome, as if they were submitted together; pass --ties together "
             "if so, or --ties sequence if they came one after another",
         )
-    if are_common and clock == Clock.SECONDS:
+    if clock == Clock.SECONDS:
         rows.note(
             len(later),
             "{} answers share their second with the one before, and are read as coming after it; "
             "if they were submitted together, pass --ties together",
         )
-    return False

@@ -13,21 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pandas.api.types import union_categoricals
 
 from ktfast.arrays import alike_rows, run_starts
 from ktfast.data.options import flag
-from ktfast.data.readers import agreement, ordering, skills
+from ktfast.data.readers import agreement, bundling, ordering
 from ktfast.data.readers.clocks import Clock, moment_starts
+from ktfast.data.readers.folding import Pairs, fold
 from ktfast.data.rows import Rows
 from ktfast.errors import KtfastError
-
-
-class Pairs(NamedTuple):
-    """Rows, each with an earlier row that may record the same answer."""
-
-    later: NDArray
-    earlier: NDArray
 
 
 class Moments(NamedTuple):
@@ -44,16 +37,24 @@ def merge(rows: Rows, clock: Clock) -> None:
         further = repeats = Pairs(np.zeros(0, int), np.zeros(0, int))
     merging = len(further.later) > 0 and _skill_rows_merge(rows, moments, further, repeats)
     dropping = len(repeats.later) > 0 and _duplicates_drop(rows, moments, repeats, merging)
-    if "skill" in rows.columns and rows.reading.get("skill_rows") is None:
-        _refuse_hidden_skill_rows(rows, moments, merging)
+    if "skill" in rows.columns and not (rows.reading.get("skill_rows") or _has_ids(rows)):
+        if "item" in rows.columns:
+            _refuse_skill_rows_timed_apart(rows, moments)
+        else:
+            _refuse_skill_rows_without_items(rows, moments, merging)
     if merging or dropping:
-        _fold(rows, further if merging else None, repeats if dropping else None)
+        fold(rows, further if merging else None, repeats if dropping else None)
+
+
+def _has_ids(rows: Rows) -> bool:
+    """Whether the format's order column identifies an answer."""
+    return rows.layout.order_is_id and "order" in rows.columns
 
 
 def _moments(rows: Rows, clock: Clock) -> Moments:
     columns, choice = rows.columns, rows.reading.get("skill_rows")
     roles = [role for role in ordering.sorting_roles(rows) if role != "time" or clock]
-    by_id = rows.layout.order_is_id and "order" in roles
+    by_id = _has_ids(rows)
     # An order that merely numbers every row says nothing about which rows belong together.
     if "order" in roles and not by_id and moment_starts(rows, *roles).all():
         roles.remove("order")
@@ -77,7 +78,7 @@ def _candidates(rows: Rows, starts: NDArray[np.bool_]) -> tuple[Pairs, Pairs]:
     """Rows that give a further skill of an attempt, and rows that repeat a skill of an item."""
     columns = rows.columns
     shared = ~(starts & np.append(starts[1:], True))
-    if "item" in columns and not rows.layout.order_is_id:
+    if "item" in columns and not _has_ids(rows):
         shared &= columns["item"].codes >= 0
     at = np.flatnonzero(shared)
     item, skill = (
@@ -137,14 +138,27 @@ def _duplicates_drop(rows: Rows, moments: Moments, repeats: Pairs, merging: bool
         return bool(choice == "drop")
     likely = moments.are_answers or (merging and moments.clock == Clock.SUB_SECOND)
     dropping = rows.reading.assume("duplicates", "drop" if likely else "keep") == "drop"
-    _check(rows, repeats, dropping, "repeat an earlier row", "duplicates", "drop", "keep")
-    if not dropping and moments.clock >= Clock.SECONDS and "item" in rows.columns:
+    for pairs in [repeats] if dropping else _suspects(rows, moments, repeats):
+        _check(rows, pairs, dropping, "repeat an earlier row", "duplicates", "drop", "keep")
+    if not dropping and moments.clock and "item" in rows.columns:
         rows.note(
             len(repeats.later),
             "{} rows repeat the time and item of an earlier row; they are kept as further "
             "attempts, unless you pass --duplicates drop",
         )
     return dropping
+
+
+def _suspects(rows: Rows, moments: Moments, repeats: Pairs) -> list[Pairs]:
+    """Duplicates may hide among real retries, but are adjacent, or took just as long."""
+    later, earlier = repeats
+    exposed = np.ones(len(later), bool)
+    if "item" not in rows.columns:  # two questions of a bundle may well have one skill
+        exposed = ~bundling.joins(rows, moments.clock)[later]
+    kinds = [exposed, exposed & (later == earlier + 1)]
+    if (taken := rows.columns.get("response_time")) is not None:
+        kinds.append(exposed & (taken[later] == taken[earlier]) & (taken[later] > 1))
+    return [Pairs(later[kind], earlier[kind]) for kind in kinds]
 
 
 def _check(
@@ -169,67 +183,31 @@ def _check(
         )
 
 
-def _refuse_hidden_skill_rows(rows: Rows, moments: Moments, merging: bool) -> None:
-    """Rows of one answer that the clock does not show to be so."""
-    columns = rows.columns
-    skill, correct = columns["skill"].codes, columns["correct"]
-    if "item" in columns:
-        same_item = ~run_starts(columns["student"].codes, columns["item"].codes)
-        later = np.flatnonzero(same_item & moments.starts & run_starts(skill))
-        later = later[columns["item"].codes[later] >= 0]
-        pairs, what = Pairs(later, later - 1), "follow the same item under another skill"
-        if not rows.layout.order_is_id:
-            _check(rows, pairs, False, what, "skill_rows", "adjacent", "separate")
-        return
-    # Without items, an answer's rows may share a coarse time, or each have a time of their own.
-    neighbours = ~run_starts(columns["student"].codes)
-    tied = neighbours & ~moments.starts
+def _refuse_skill_rows_timed_apart(rows: Rows, moments: Moments) -> None:
+    """An answer's rows may each have been given a time of their own."""
+    students, items, skill = (rows.columns[role].codes for role in ("student", "item", "skill"))
+    same_item = ~run_starts(students, items) & (items >= 0)
+    later = np.flatnonzero(same_item & moments.starts & run_starts(skill))
+    what = "follow the same item under another skill"
+    _check(rows, Pairs(later, later - 1), False, what, "skill_rows", "adjacent", "separate")
+
+
+def _refuse_skill_rows_without_items(rows: Rows, moments: Moments, merging: bool) -> None:
+    """Only outcomes can show these. They may share a coarse time, or have none in common."""
+    skill, correct = rows.columns["skill"], rows.columns["correct"]
+    tied = ~moments.starts & (moments.clock > Clock.NONE)
+    exposed = ~run_starts(rows.columns["student"].codes) & ~bundling.joins(rows, moments.clock)
+    exposed &= ~(tied & merging)
     for follows, remedy in (
-        (
-            tied & (moments.clock > Clock.NONE and not merging),
-            "pass --skill-rows merge if each time",
-        ),
-        (neighbours & ~(tied & merging), ""),
+        (exposed & tied, "pass --skill-rows merge if a time is an answer, "),
+        (exposed, ""),
     ):
-        if (row := agreement.hidden_skill_rows(skill, correct, follows)) is not None:
+        if (row := agreement.hidden_skill_rows(skill.codes, correct, follows)) is not None:
             rows.refuse(
                 row,
-                f"neighbouring rows with different skills, such as {columns['skill'][row - 1]!r} "
-                f"and {columns['skill'][row]!r}, agree so often that they seem to be one answer "
-                "with a row for each skill, which would leak its outcome; "
-                + (f"{remedy} is one answer, " if remedy else "")
-                + "name a column that tells answers apart with --item or --order, or pass "
-                "--skill-rows separate if they are separate answers",
+                f"neighbouring rows with different skills, such as {skill[row - 1]!r} and "
+                f"{skill[row]!r}, agree so often that they seem to be one answer with a row for "
+                f"each skill, which would leak its outcome; {remedy}name a column that tells "
+                "answers apart with --item or --order, or pass --skill-rows separate if they are "
+                "separate answers",
             )
-
-
-def _fold(rows: Rows, further: Pairs | None, repeats: Pairs | None) -> None:
-    """Leaves the first row of each answer, with all its skills, and right only if all rows are."""
-    columns, leader = rows.columns, np.arange(len(rows))
-    duplicate = np.zeros(len(rows), bool)
-    if further:
-        leader[further.later] = further.earlier
-    if repeats:
-        leader[repeats.later] = leader[repeats.earlier]
-        duplicate[repeats.later] = True
-    follower = leader != np.arange(len(rows))
-    correct = columns["correct"].copy()
-    mixed = np.unique(leader[correct != correct[leader]])
-    correct[mixed] = 0
-    columns["correct"] = correct
-
-    if further:
-        leaders = np.unique(leader[follower])
-        members = np.append(leaders, np.flatnonzero(follower & ~duplicate))
-        owners = leaders.searchsorted(leader[members])
-        sets = skills.gathered(columns["skill"][members], owners, len(leaders))
-        source = np.arange(len(rows))
-        source[leaders] = len(rows) + np.arange(len(leaders))
-        columns["skill"] = union_categoricals([columns["skill"], sets])[source]
-    merged = follower & ~duplicate
-    columns["merged"] = merged
-    rows.drop({"duplicate an earlier row": duplicate})
-    rows.merged += int(merged.sum())
-    rows.note(int(merged.sum()), "merged {} rows that give a further skill of the same answer")
-    rows.select(~columns.pop("merged"))
-    rows.note(len(mixed), "{} answers have rows with different outcomes, and count as incorrect")

@@ -151,7 +151,7 @@ def _order_restarts(rows: Rows, starts: NDArray[np.bool_], falls: NDArray) -> bo
     ids = columns["item" if "item" in columns else "skill"].codes
     if np.count_nonzero(ids != ids[first]) < len(rows) / 10:
         return False
-    from_the_start = np.mean(order[falls] <= order[heads[falls]]) >= 0.9
+    from_the_start = np.mean(order[falls] == order[heads[falls]]) >= 0.9
     if from_the_start and "item" in columns:
         return True
     if from_the_start or "item" in columns:

@@ -93,6 +93,8 @@ def from_scores(column: Column) -> tuple[NDArray[np.int8], int]:
         wrong = np.isfinite(found) & ((found < 0) | (found > 1)) & ~unanswered
         if wrong.any():
             row = int(wrong.argmax())
+            if 1 < row == len(found) - 1 and found[row] == found[~unanswered][:-1].sum():
+                raise KtfastError(f"{column.place(row)}: this looks like a totals row; remove it")
             raise KtfastError(
                 f"{column.place(row)}: the score {found[row]:g} in column {column.name!r} is not "
                 "from 0 to 1; give the lowest correct score with --pass-mark, a score that means "

@@ -11,6 +11,9 @@ from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Table, counted_from, from_frame
 from ktfast.errors import KtfastError
 
+# From pandas 3.1, dtype=False covers dates too.
+_DATES_AS_WRITTEN = {"convert_dates": False} if pd.__version__ < "3.1" else {}
+
 
 def _is_nested(value: object) -> bool:
     """A list of plain values is not: it may be an answer's skills."""
@@ -43,8 +46,8 @@ def open_records(path: Path, reading: Reading) -> Table:
             lines=in_lines,
             dtype=False,
             convert_axes=False,
-            convert_dates=False,
             precise_float=True,
+            **_DATES_AS_WRITTEN,
         )
     nested = [
         name for name in frame if frame[name].dtype == object and frame[name].map(_is_nested).any()
