@@ -173,7 +173,7 @@ def inspect(arguments: Namespace) -> None:
         for role, name in log.source.items()
     }
     shown |= {
-        name: f"{log.reading[name]}"
+        name: repr(log.reading[name])
         for name in ("skill_separator", "pass_mark", "date_order")
         if name in log.reading
     }

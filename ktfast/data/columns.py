@@ -35,10 +35,6 @@ def recognise(header: Sequence[str]) -> Format:
     return next(each for each in FORMATS if present.issuperset(each.signature.split()))
 
 
-def usual_names(layout: Format, role: str) -> str:
-    return layout.columns.get(role, USUAL_NAMES[role])
-
-
 def is_pykt(header: Sequence[str]) -> bool:
     return PYKT_SIGNATURE.issubset(map(key, header))
 
@@ -111,7 +107,7 @@ def match(header: Sequence[str], reading: Reading, layout: Format | None = None)
     found = {
         role: [stated[role]] * bool(stated[role])
         if role in stated
-        else [*_each_present(free, usual_names(layout, role))]
+        else [*_each_present(free, layout.columns.get(role, USUAL_NAMES[role]))]
         for role in ROLES
     }
     # An outcome comes from a column of its own, or from an answer and its key.

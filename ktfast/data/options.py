@@ -118,9 +118,12 @@ def checked(options: dict[str, Any]) -> ReadOptions:
             raise KtfastError(f"{name} must be one of {choices}; got {value!r}")
     if options.get("first") is not None and options["first"] < 1:
         raise KtfastError(f"first must be at least 1; got {options['first']}")
+    # A model saves these as JSON, which has no place for NumPy's numbers.
+    kinds = {"pass_mark": float, "no_response": str}
+    plain = {name: kinds[name](options[name]) for name in kinds if options.get(name) is not None}
     lists: dict[str, Any] = {
         name: [options[name]]
         for name in ("metadata", "join_on", "filters")
         if isinstance(options.get(name), (str, os.PathLike))
     }
-    return ReadOptions(**options | lists)
+    return ReadOptions(**options | lists | plain)

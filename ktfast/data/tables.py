@@ -127,11 +127,9 @@ def _describe(
     source = {"format": reading.settle("format", layout.name)}
     source |= {role: " + ".join(each) for role, each in names.items()}
     for role in "item", "skill", "correct":
-        before = reading.saved_columns.get(role)
-        if before and role in names and not reading.same_columns(role):
-            was_named = not columns.find(before, columns.usual_names(layout, role))
-            if was_named and getattr(reading.options, role) is None:
-                table.notes.append(f"there is no column {before[0]!r}, so {source[role]!r} is used")
+        if role in names and role in reading.saved.get("named", ()) and not reading.is_named(role):
+            before = reading.saved_columns[role][0]
+            table.notes.append(f"there is no column {before!r}, so {source[role]!r} is used")
     inputs = [Input(*part) for part in table.parts] or [
         Input(table.name, size, table.index, table.packed_rows)
     ]

@@ -73,7 +73,7 @@ def _numeric(column: Column, usual: str | None) -> tuple[NDArray[np.float64], st
     earliest, latest = np.fmin.reduce(times, initial=np.inf), np.fmax.reduce(times, initial=0)
     if np.isinf(earliest):
         return times, ""
-    if reading.options.time_unit is None:
+    if reading.get("time_unit") in (None, "unix", "s"):
         _refuse_mixed_units(column, times, latest)
     unit = reading.get("time_unit") or usual
     if unit is None and (_SAYS_MS.search(column.name) or _ENDS_IN_MS.search(key(column.name))):
@@ -145,7 +145,7 @@ def response_unit(column: Column, numbers: NDArray[np.float64], usual: str | Non
 
 def measure(numbers: NDArray[np.float64], unit: str = "s") -> NDArray[np.float32]:
     """A response time in seconds, or a count. A negative one is unknown."""
-    found = _scaled(numbers, unit).astype(np.float32)
+    found = (numbers if unit == "s" else _scaled(numbers, unit)).astype(np.float32)
     found[found < 0] = np.nan
     return found
 

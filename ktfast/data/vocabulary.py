@@ -218,11 +218,9 @@ class Vocabulary:
         """`unseen` for one answer: the id in words, if there is one."""
         if self.by_item:
             return None if (item or skill) in self.skill_numbers else f"the item {item or skill!r}"
-        if skill and not self.numbers_of(skill)[0]:
-            name = next(
-                each for each in skill.split(SKILL_JOINER) if each not in self.skill_numbers
-            )
-            return f"the skill {name!r}"
+        for name in skill.split(SKILL_JOINER):
+            if name and name not in self.skill_numbers:
+                return f"the skill {name!r}"
         if item and item not in self._known_items:
             return f"the item {item!r}" if not skill else "an item" if self.uses_items else None
         return None

@@ -110,10 +110,11 @@ class Akt(Model):
         held = batch.positions % WINDOW
         totals = held + batch.lengths
         starts = np.cumsum(totals) - totals
+        slots = np.arange(len(held)) * WINDOW  # where each student's window starts in the state
         new = batch.tensor(ranges(starts + held, batch.lengths))
         rows = self.embed(batch)
         if held.any():
-            earlier = state["window"][batch.tensor(np.arange(WINDOW) < held[:, None])]
+            earlier = state["window"].flatten(0, 1)[batch.tensor(ranges(slots, held))]
             rows = rows.new_zeros(int(totals.sum()), rows.shape[1]).index_put((new,), rows)
             rows = rows.index_put((batch.tensor(ranges(starts, held)),), earlier)
         windows = cut(totals, WINDOW)[2]
@@ -127,7 +128,6 @@ class Akt(Model):
 
         left = totals % WINDOW
         window = rows.new_zeros(state["window"].shape)
-        window[batch.tensor(np.arange(WINDOW) < left[:, None])] = rows.detach()[
-            batch.tensor(ranges(starts + totals - left, left))
-        ]
+        kept = rows.detach()[batch.tensor(ranges(starts + totals - left, left))]
+        window.view(-1, rows.shape[1])[batch.tensor(ranges(slots, left))] = kept
         return logits, {"window": window}

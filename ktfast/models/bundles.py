@@ -1,5 +1,8 @@
 """Runs any model so that answers submitted together are predicted from the state before them."""
 
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,11 +13,20 @@ from ktfast.models.base import Model, State, most_students, select
 from ktfast.models.batch import Batch
 
 
+class _Opening(NamedTuple):
+    """Students as they stand before a row each, and how many further answers come with it."""
+
+    state: State
+    rows: NDArray
+    positions: NDArray
+    further: NDArray
+
+
 def forward(model: Model, batch: Batch, state: State) -> tuple[Batch, Tensor, State]:
     """The answers that are scored, their logits, and the state after the batch.
 
-    The stretches are run from one bundle to the next. There, each further answer of the bundle is
-    put to a copy of the state. A bundle is scored whole by the batch that has its first answer.
+    The stretches are run from one bundle to the next, and each further answer of a bundle is put
+    to a copy of the state there. A bundle is scored whole by the batch that has its first answer.
     """
     data = batch.data
     if data.bundles is None:
@@ -22,13 +34,12 @@ def forward(model: Model, batch: Batch, state: State) -> tuple[Batch, Tensor, St
         return batch, logits, state
     students, positions = np.arange(len(batch.lengths)), batch.positions
     starts = batch.rows[batch.lengths.cumsum() - batch.lengths]
-    ends = starts + batch.lengths
-    scored, finished = [], []
+    ends, most_openings = starts + batch.lengths, most_students(state) // len(students)
+    scored, finished, openings = [], [], []
     while len(students):
         further, next_bundle = data.bundles.ahead(starts)
-        rows, askers = ranges(starts + 1, further), np.arange(len(starts)).repeat(further)
-        if len(rows):
-            scored.append((rows, _ask(model, batch, rows, positions, state, askers)))
+        if further.any():
+            openings.append(_Opening(state, starts, positions, further))
         lengths = np.minimum(next_bundle, ends) - starts
         part = Batch(data, starts, lengths, positions, batch.device)
         logits, state = model(part, state)
@@ -42,22 +53,31 @@ def forward(model: Model, batch: Batch, state: State) -> tuple[Batch, Tensor, St
             students, starts, ends, positions = (
                 each[~done] for each in (students, starts, ends, positions)
             )
+        if openings and (len(openings) >= most_openings or len(students) == 0):
+            scored += _further_answers(model, batch, openings)
+            openings = []
     rows = np.concatenate([each for each, _ in scored])
-    state = {name: torch.cat([each[name] for _, each in finished]) for name in state}
+    order = np.concatenate([each for each, _ in finished]).argsort()
     return (
         Batch(data, rows, np.ones_like(rows), np.zeros_like(rows), batch.device),
         torch.cat([each for _, each in scored]),
-        select(state, np.concatenate([each for each, _ in finished]).argsort()),
+        select(_joined([each for _, each in finished]), order),
     )
 
 
-def _ask(
-    model: Model, batch: Batch, rows: NDArray, positions: NDArray, state: State, askers: NDArray
-) -> Tensor:
-    """Each row's logit as the next answer of its asker."""
-    logits, most = [], most_students(state)
+def _joined(states: Sequence[State]) -> State:
+    return {name: torch.cat([each[name] for each in states]) for name in states[0]}
+
+
+def _further_answers(
+    model: Model, batch: Batch, openings: list[_Opening]
+) -> Iterator[tuple[NDArray, Tensor]]:
+    """Their rows and logits, each as the next answer of a student of its own."""
+    states, *arrays = zip(*openings, strict=True)
+    state, (firsts, positions, further) = _joined(states), map(np.concatenate, arrays)
+    rows, askers = ranges(firsts + 1, further), np.arange(len(firsts)).repeat(further)
+    most = most_students(state)
     for first in range(0, len(rows), most):
         some, whose = rows[first : first + most], askers[first : first + most]
         questions = Batch(batch.data, some, np.ones_like(some), positions[whose], batch.device)
-        logits.append(model(questions, select(state, whose))[0])
-    return torch.cat(logits)
+        yield some, model(questions, select(state, whose))[0]

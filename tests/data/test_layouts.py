@@ -33,7 +33,9 @@ def test_a_response_matrix(read, text, students):
 def test_a_matrix_takes_a_q_matrix_and_a_pass_mark(read):
     assert read(WIDE, meta="item,a,b\nQ1,1,0\nQ2,1,1\nQ3,0,1\n").summary()["skills"] == 2
     assert read_log(pd.read_csv(io.StringIO(WIDE), index_col="student")) == read(WIDE)
-    with pytest.raises(KtfastError, match="line 2: .* under 'Q1'; remove that column.*--pass-mark"):
+    with pytest.raises(
+        KtfastError, match=r"line 2: .* under 'Q1'; remove that column.*--pass-mark"
+    ):
         read(WIDE.replace(",1", ",5"))
     assert read(WIDE.replace(",1", ",5"), pass_mark=3) == read(WIDE)
 
@@ -63,7 +65,7 @@ def test_ednet_has_a_file_for_each_student_and_a_key(write, column, tmp_path):
     assert column(log, "skill") == ["1~~2", None] * 2 and log.together.tolist() == [0, 0, 0, 1]
     assert log.measures["response_time"][0] == pytest.approx(0.9)
     assert read_log(tmp_path, metadata=key) == log
-    with pytest.raises(KtfastError, match="no key column.*--metadata"):
+    with pytest.raises(KtfastError, match=r"no key column.*--metadata"):
         read_log(files)
 
 
@@ -108,7 +110,7 @@ def test_json_records(read, lines):
     ],
 )
 def test_nested_json_is_refused_with_what_is_read(read, text):
-    with pytest.raises(KtfastError, match="nested JSON.* not read.*flat record"):
+    with pytest.raises(KtfastError, match=r"nested JSON.* not read.*flat record"):
         read(text, "log.json")
 
 
@@ -124,7 +126,7 @@ def test_nested_json_is_refused_with_what_is_read(read, text):
     ],
 )
 def test_a_totals_row_is_named(read, text):
-    with pytest.raises(KtfastError, match="line 4.*totals row"):
+    with pytest.raises(KtfastError, match=r"line 4.*totals row"):
         read(text)
 
 
@@ -158,10 +160,10 @@ def test_too_many_columns(read):
 
 
 def test_too_long_a_line(read, tmp_path):
-    with pytest.raises(KtfastError, match="line 3: .* limit of 8 MB"):
+    with pytest.raises(KtfastError, match=r"line 3: .* limit of 8 MB"):
         read("student,item,correct\ns,a,1\ns," + "x" * 20_000_000 + ",1\n")
     (tmp_path / "endless.csv.gz").write_bytes(gzip.compress(b"x" * (1 << 20)) * 4000)
-    with pytest.raises(KtfastError, match="line 1: .* limit of 8 MB"):
+    with pytest.raises(KtfastError, match=r"line 1: .* limit of 8 MB"):
         read_log(tmp_path / "endless.csv.gz")
     assert len(read("student,item,correct,essay\ns,a,1," + "x" * 7_000_000 + "\ns,b,1,\n")) == 2
     assert len(read("20000\n" + ("1," * 19_999 + "1\n") * 2)) == 20_000

@@ -83,14 +83,14 @@ def test_two_quizzes_of_one_day_may_number_their_questions_alike(read):
 
 def test_outcomes_refuse_a_decision_but_never_change_it():
     agreeing = same_day_quizzes(10).assign(correct=lambda rows: rows["question"] % 2)
-    with pytest.raises(KtfastError, match="nearly all have the same outcome.*--skill-rows merge"):
+    with pytest.raises(KtfastError, match=r"nearly all have the same outcome.*--skill-rows merge"):
         read_log(agreeing)
     assert [len(read_log(agreeing, skill_rows=each)) for each in ("merge", "separate")] == [
         150,
         300,
     ]
     differing = flips(4).explode("skill").assign(correct=np.arange(240) % 2)
-    with pytest.raises(KtfastError, match="row 1: .* 120 have another outcome.*--skill-rows"):
+    with pytest.raises(KtfastError, match=r"row 1: .* 120 have another outcome.*--skill-rows"):
         read_log(differing)
 
 

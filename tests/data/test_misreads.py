@@ -40,7 +40,7 @@ def test_minus_one_is_no_response_only_beside_zeros(read):
     assert read(text).correct.tolist() == read(text, pass_mark=0.5).correct.tolist() == [1, 0, 1]
     assert read(text, pass_mark=1, no_response="").correct.tolist() == [1, 0, 0, 0, 1]
     signs = text.replace(",0", ",-1")
-    with pytest.raises(KtfastError, match="line 3: .*--no-response=-1.*--pass-mark"):
+    with pytest.raises(KtfastError, match=r"line 3: .*--no-response=-1.*--pass-mark"):
         read(signs)
     assert len(read(signs, pass_mark=1)) == 5 and len(read(signs, no_response=-1)) == 2
 
@@ -56,14 +56,14 @@ def test_metadata_joins_on_the_item_and_inspect_shows_how(write, cli, column):
         assert fact in shown
 
     meta.write_text("id,skill\n10,fractions\n12,ratios\n1,decimals\n")
-    with pytest.raises(KtfastError, match="shares only 'id'.*--join-on"):
+    with pytest.raises(KtfastError, match=r"shares only 'id'.*--join-on"):
         read_log(data, metadata=meta)
     joined = read_log(data, metadata=meta, join_on="question_id=id")
     assert column(joined, "skill") == ["ratios", "fractions"]
 
 
 def test_a_join_that_matches_nothing_is_refused_and_a_partial_one_noted(read):
-    with pytest.raises(KtfastError, match="no row of .* like '10', '11', and theirs 'q10'"):
+    with pytest.raises(KtfastError, match=r"no row of .* like '10', '11', and theirs 'q10'"):
         read(PLAIN, meta="item,skill\nq10,a\nq11,b\n")
     assert (
         "1 rows, such as those of '11', have no" in read(PLAIN, meta="item,skill\n10,a\n").notes[0]
@@ -97,6 +97,7 @@ def test_q_matrices(read, column, meta):
     ("cells", "skills"),
     [
         (["1;2", "3;2", "2; 1"], ["1~~2", "2~~3", "1~~2"]),
+        (["a;b", "b;c", "c;a"], ["a~~b", "b~~c", "a~~c"]),
         (["add|sub", "add", "sub"], ["add~~sub", "add", "sub"]),
         (["[1]", "[2, 1]", "[1 2]", "[]"], ["1", "1~~2", "1~~2", None]),
         (["['a, b', 'c']", '["c"]'], ["a, b~~c", "c"]),
@@ -148,7 +149,7 @@ def test_an_order_that_restarts_does_not_interleave_quizzes(read, column):
     text = "student,order,item,correct\ns,1,a,0\ns,2,b,0\ns,1,c,1\ns,2,d,1\n"
     assert column(read(text), "item") == list("abcd")
     assert column(read(text, order="order"), "item") == list("acbd")
-    with pytest.raises(KtfastError, match="line 4: .*--order order.*--order ''"):
+    with pytest.raises(KtfastError, match=r"line 4: .*--order order.*--order ''"):
         read(text, item="", skill="item")
 
 
@@ -172,7 +173,7 @@ def test_response_time_units(read, name, value, options, seconds):
 @pytest.mark.parametrize("scales", [(1, 1000, 1), (1000, 1, 1000)])
 def test_a_time_in_another_unit_is_refused_by_its_line(read, scales):
     rows = [f"s,a,1,{(1_700_000_000 + i) * scale}\n" for i, scale in enumerate(scales)]
-    with pytest.raises(KtfastError, match="line 3: .* not in the same unit"):
+    with pytest.raises(KtfastError, match=r"line 3: .* not in the same unit"):
         read("student,item,correct,timestamp\n" + "".join(rows))
 
 
@@ -188,3 +189,8 @@ def test_files_of_one_log_settle_each_others_dates(write):
         for i, date in enumerate(["02/03/2024", "13/03/2024"])
     ]
     assert np.diff(read_log(files).measures["time"]).tolist() == [11 * 86400]
+
+
+def test_flags_about_students_are_no_q_matrix(read):
+    log = read(PLAIN, meta="student,bilingual,new\nann,1,0\nbob,0,1\n")
+    assert log.skill is None and "adds no column that is used" in log.notes[0]

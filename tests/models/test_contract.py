@@ -283,7 +283,7 @@ def test_odd_ids_come_back_and_the_input_is_unchanged(model, columns):
         {name: random.choice(IDS, 90) for name in ["student", *columns]}
         | {"correct": random.integers(2, size=90)}
     )
-    timed = frame.assign(time=random.permutation(90))
+    timed = frame.assign(timestamp=random.permutation(90))
     original = timed.copy()
     predicted = fit(timed, model, epochs=1).predict(timed)
     pd.testing.assert_frame_equal(timed, original)

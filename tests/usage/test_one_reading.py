@@ -1,4 +1,4 @@
-"""A model reads later files and live answers as its own log was, and answers in the input's order."""
+"""A model reads later files and live answers as its own log was, and keeps their order."""
 
 import json
 from datetime import datetime, timedelta
@@ -50,7 +50,7 @@ def test_a_model_remembers_its_columns_and_pass_mark(cli, answers, tmp_path):
     assert tracer.evaluate(data, pass_mark=0.9)["auc"] is None
     more = ktfast.fit(data, start=tracer, progress=False)
     assert more.record["data"]["hash"] == tracer.record["data"]["hash"]
-    with pytest.warns(KtfastWarning, match="pass mark of 0.5, but this log was read without"):
+    with pytest.warns(KtfastWarning, match=r"pass mark of 0.5, but this log was read without"):
         tracer.evaluate(ktfast.read_log(answers))
 
 
@@ -58,7 +58,7 @@ def test_a_pass_mark_above_one_does_not_fail_marked_answers(answers):
     scored = answers.assign(score=answers["correct"] * 80).drop(columns="correct")
     tracer = fit(scored, pass_mark=50)
     assert tracer.read(answers) == tracer.read(scored)
-    with pytest.raises(KtfastError, match="only 0 and 1.*--pass-mark 1"):
+    with pytest.raises(KtfastError, match=r"only 0 and 1.*--pass-mark 1"):
         tracer.read(scored.assign(score=answers["correct"]))
     by_score, by_outcome = tracer.student(), tracer.student()
     by_score.update("item1", correct=80)
@@ -223,3 +223,16 @@ def test_tune_never_sees_its_test_fold(answers):
     assert (
         first["test"]["answers"] == tested.sum() and first["test"]["auc"] != second["test"]["auc"]
     )
+
+
+def test_a_model_remembers_how_its_rows_were_ordered(timed):
+    by_day = timed.assign(timestamp=timed["timestamp"].dt.floor("7D"))[::-1]
+    restarting = timed.drop(columns="timestamp").assign(order=np.arange(len(timed)) // 60 % 6)
+    for frame, options in (
+        (by_day, {"file_order": "oldest-first"}),
+        (restarting, {"order": "order"}),
+    ):
+        told = ktfast.read_log(frame, **options)
+        assert fit(frame, **options).read(frame) == told != ktfast.read_log(frame)
+    one_week = by_day[by_day["timestamp"] == by_day["timestamp"].iloc[0]]
+    assert fit(by_day).read(one_week) == ktfast.read_log(one_week[::-1])

@@ -45,7 +45,9 @@ def test_a_second_writer_to_a_folder_is_refused(answers, tracer, tmp_path, monke
             lambda: ktfast.fit(answers, "pfa", out=tmp_path, overwrite=True, progress=False),
             lambda: tracer.save(tmp_path, overwrite=True),
         ):
-            refusals.append(pytest.raises(KtfastError, intrude))
+            with pytest.raises(KtfastError) as refusal:
+                intrude()
+            refusals.append(refusal)
         return run_epoch(self, *arguments)
 
     monkeypatch.setattr(Trainer, "run_epoch", intruded_on)
@@ -132,5 +134,5 @@ def test_edited_settings_are_refused(version, tmp_path):
     assert ktfast.load(manifest.parent).settings.window == 0
     facts["config"]["window"] = 5
     manifest.write_text(json.dumps(facts))
-    with pytest.raises(KtfastError, match="model.json has been edited"):
+    with pytest.raises(KtfastError, match=r"model.json has been edited"):
         ktfast.load(manifest.parent)

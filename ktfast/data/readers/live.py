@@ -3,7 +3,6 @@
 import math
 from datetime import date, timedelta
 from functools import lru_cache
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -68,10 +67,10 @@ class LiveReader:
         return Column(name, pa.chunked_array([[str(value)]]), lambda _: "this answer", reading)
 
     def outcome(self, value: Any) -> int:
-        value = _plain(value)
+        value = value if isinstance(value, int) else _plain(value)
         if isinstance(value, bool):
             return int(value)
-        if isinstance(value, Real):
+        if isinstance(value, int | float):
             score = float(value)
         else:
             score = outcomes.scores(self._column("correct", value))[0]
@@ -100,7 +99,7 @@ class LiveReader:
             raise KtfastError(f"{name} must be finite; got {value!r}")
         if isinstance(value, timedelta):
             return float(times.measure(np.array([value.total_seconds()]))[0])
-        number = np.array([value], float) if isinstance(value, Real) else None
+        number = np.array([value], float) if isinstance(value, int | float) else None
         if name != "time":
             number = roles.numbers(name, self._column(name, value)) if number is None else number
             unit = self.response_time_unit if name == "response_time" else "s"

@@ -121,7 +121,8 @@ def joined(table: Table, metadata: Table, layout: Format, reading: Reading) -> t
     ours, theirs = map(list, zip(*_keys(table, metadata, layout, reading), strict=True))
     names = [(table.header[i], metadata.header[j]) for i, j in zip(ours, theirs, strict=True)]
     described = " + ".join(a if key(a) == key(b) else f"{a} = {b}" for a, b in names)
-    if len(theirs) == 1 and (q_matrix := _from_q_matrix(metadata, theirs[0])):
+    by_item = ours in columns.match(table.header, reading, layout).get("item", ())
+    if by_item and len(theirs) == 1 and (q_matrix := _from_q_matrix(metadata, theirs[0])):
         metadata, theirs = q_matrix, [0]
     width, taken = len(table.header), set(columns.keys(table.header))
     header = table.header + [

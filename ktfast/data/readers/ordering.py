@@ -59,12 +59,13 @@ def _group_by_student(rows: Rows) -> None:
 
 
 def _sort_within(rows: Rows, starts: NDArray[np.bool_], values: NDArray) -> None:
-    """Sorts each run by `values`, a few thousand runs at a time, which stays in the cache."""
+    """Sorts each run by `values`, a few thousand rows at a time, which stays in the cache."""
     heads = np.append(np.flatnonzero(starts), len(rows))
-    cuts = np.unique(np.append(heads[heads.searchsorted(range(0, len(rows), 1 << 16))], len(rows)))
+    cuts = np.unique(np.append(heads[heads.searchsorted(range(0, len(rows), 1 << 12))], len(rows)))
     order = np.empty(len(rows), np.int64)
     for start, stop in pairwise(cuts):
-        order[start:stop] = start + np.lexsort([values[start:stop], starts[start:stop].cumsum()])
+        runs = starts[start:stop].cumsum(dtype=np.uint16)  # which NumPy sorts by radix
+        order[start:stop] = start + np.lexsort([values[start:stop], runs])
     rows.select(order)
 
 
@@ -90,18 +91,13 @@ def _refuse_durations(rows: Rows) -> None:
     """A bare `time` that is small and goes up and down at random may be how long answers took."""
     reading, times = rows.reading, rows.columns["time"]
     *date, name = reading.columns["time"]
-    if (
-        key(name) != "time"
-        or reading.options.time
-        or reading.same_columns("time")
-        or len(rows) < 100
-    ):
+    if key(name) != "time" or reading.options.time or reading.same_columns("time"):
         return
     keys, small = [rows.columns["student"].codes], times < 1e6
     if date:
         keys, small = [*keys, times // 86400], times % 86400 < 3600
     rises, falls = map(np.count_nonzero, _steps(times, run_starts(*keys)))
-    if small.mean() > 0.5 and rises < 3 * falls and falls < 3 * rises:
+    if small.mean() > 0.5 and min(rises, falls) > max(rises / 3, falls / 3, 2):
         remedy = f"--time {date[0]}" if date else f"--time {name} or --response-time {name}"
         raise KtfastError(
             f"{rows.name}: column {name!r} may be when each answer came or how long it took; pass "
@@ -114,8 +110,9 @@ def _reverse_newest_first(rows: Rows, roles: list[str]) -> None:
     reading, inputs = rows.reading, rows.provenance.inputs
     files = provenance.locate(inputs, rows.columns["row"])[0]
     starts = run_starts(rows.columns["student"].codes, files)
-    stated = reading.options.file_order
-    backwards = np.full(len(inputs), reading.get("file_order") == "newest-first")
+    stated = reading.get("file_order")
+    usual = stated or reading.assumed_before("file_order")
+    backwards = np.full(len(inputs), usual == "newest-first")
     if roles and stated is None:
         rises, falls = (
             np.bincount(files[1:][steps], minlength=len(inputs))
@@ -124,7 +121,7 @@ def _reverse_newest_first(rows: Rows, roles: list[str]) -> None:
         # A file that shows too little goes by all of them, and failing that by the saved reading.
         if rises.any() or falls.sum() > 1:
             backwards[:] = falls.sum() > max(9 * rises.sum(), 1)
-            reading.settle("file_order", "newest-first" if backwards[0] else "oldest-first")
+            reading.assumed["file_order"] = "newest-first" if backwards[0] else "oldest-first"
         backwards = np.where((rises > 0) | (falls > 1), falls > 9 * rises, backwards)
     if backwards.any():
         bounds = np.append(np.flatnonzero(starts), len(rows))
@@ -141,9 +138,7 @@ def _order_restarts(rows: Rows, starts: NDArray[np.bool_], falls: NDArray) -> bo
     `starts` marks the runs that it would sort, and `falls` the rows where it goes down.
     """
     columns, reading = rows.columns, rows.reading
-    named = reading.options.order or (reading.same_columns("order") and reading.saved.get("sorts"))
-    if rows.layout.order_is_id or named:
-        reading.settle("sorts", True)
+    if rows.layout.order_is_id or reading.is_named("order"):
         return False
     order, heads = columns["order"], run_heads(starts)
     first, _ = alike_rows(heads, pd.factorize(order)[0])

@@ -41,6 +41,11 @@ class Reading:
             for role in roles
         )
 
+    def is_named(self, role: str) -> bool:
+        """Whether an option chose the role's column, now or when the reading was saved."""
+        before = self.same_columns(role) and role in self.saved.get("named", ())
+        return bool(getattr(self.options, role)) or before
+
     def get(self, name: str) -> Any:
         """An option as it was given or saved, or else None."""
         given = getattr(self.options, name)
@@ -64,7 +69,12 @@ class Reading:
     def result(self) -> dict[str, Any]:
         options = {name: self.get(name) for name in _SAVED} | self.settled
         assumed = {name: self.assumed_before(name) for name in _SAVED} | self.assumed
-        return _known(options) | {"columns": self.columns, "assumed": _known(assumed)}
+        named = [*filter(self.is_named, self.columns)]
+        return _known(options) | {
+            "columns": self.columns,
+            "named": named,
+            "assumed": _known(assumed),
+        }
 
 
 def _known(values: dict[str, Any]) -> dict[str, Any]:

@@ -90,6 +90,8 @@ def _missing(rows: Rows) -> Sequence[str]:
 def _skills(cells: pd.Categorical, rows: Rows) -> pd.Categorical:
     reading, layout = rows.reading, rows.layout
     separator = reading.get("skill_separator") or layout.separator
+    if reading.saved.get("format") != layout.name:
+        separator = reading.options.skill_separator or layout.separator or separator
     if layout.paper_joins_skills and "paper" in reading.settled["filters"]:
         separator = SKILL_JOINER
     if separator is None:

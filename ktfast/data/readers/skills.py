@@ -1,6 +1,8 @@
 """Splits cells that hold several skills, and gives each set of skills one spelling."""
 
 import re
+from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,7 @@ _WHOLE_NUMBER = re.compile(values.WHOLE_NUMBER)
 def plain_id(name: str) -> str:
     """What `values.text` makes of one cell."""
     name = name.strip()
-    whole = _WHOLE_NUMBER.match(name)
+    whole = "." in name and _WHOLE_NUMBER.match(name)
     return whole[1] if whole else name
 
 
@@ -60,24 +62,23 @@ def gathered(skills: pd.Categorical, owners: NDArray, count: int) -> pd.Categori
 def find_separator(cells: list[str], between_numbers: str = "") -> str | None:
     """What the distinct cells show to be between skills; None if no cell could be a list.
 
-    A name may hold a comma or a semicolon, so a cell counts as a list only if its parts are all
-    skills by themselves, or if every such cell holds nothing but whole numbers.
+    A name may hold a comma or a semicolon, so most such cells must be made of parts that occur
+    elsewhere too, or all of them of whole numbers.
     """
     if cells and all(map(_LIST.fullmatch, cells)):
         return LISTS
-    alone, found = set(cells), None
+    found = None
     for separator in ";|, " + between_numbers:
-        lists = [
-            [part.strip() for part in cell.split(separator) if part.strip()]
-            for cell in cells
-            if separator in cell
-        ]
-        numeric = all(part.isdecimal() for parts in lists for part in parts)
+        split = [[part.strip() for part in cell.split(separator) if part.strip()] for cell in cells]
+        lists = [parts for parts in split if len(parts) > 1]
+        numeric = all(plain_id(part).isdecimal() for parts in lists for part in parts)
         if not lists or (separator not in ";|," and not numeric):
             continue
-        if (numeric and separator in ";|" + between_numbers) or any(
-            len(parts) > 1 and alone.issuperset(parts) for parts in lists
-        ):
+        known = set(cells)
+        if separator in ";|":  # names share parts around a comma, as in "Find X, any form"
+            known |= {part for part, count in Counter(chain(*split)).items() if count > 1}
+        plainly_numbers = numeric and separator in ";|" + between_numbers
+        if plainly_numbers or 2 * sum(map(known.issuperset, lists)) >= len(lists):
             return separator
         found = SKILL_JOINER
     return found
