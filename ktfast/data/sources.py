@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from ktfast.data import columns, sequences
-from ktfast.data.readers import matrix
+from ktfast.data.readers import lists, matrix
 from ktfast.data.readers.delimited import open_delimited
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.records import open_records
@@ -113,11 +113,11 @@ def open_answers(source: Path | pd.DataFrame, reading: Reading) -> Table:
     table = open_table(source, reading)
     with explained(table.name, reading):
         if columns.is_pykt(table.header):
-            return sequences.unpack_pykt(table)
+            return lists.unpack_pykt(table)
         is_text = isinstance(source, Path) and table.separator
         if is_text and columns.header_score(table.header, reading) < 2:
-            if sequences.has_field_names(source, reading):
-                return sequences.unpack_fields(table, source, reading)
+            if lists.has_field_names(source, reading):
+                return lists.unpack_fields(table, source, reading)
             if sequences.looks_like_blocks(source, reading):
                 return _matrix_or_blocks(table, source, reading)
         check_width(table.name, len(table.header))

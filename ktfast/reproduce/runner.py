@@ -1,6 +1,5 @@
 """Makes the runs that have no result yet. Several processes may share one results folder."""
 
-import fcntl
 import io
 import json
 import sys
@@ -10,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import pandas as pd
 import torch
@@ -123,11 +123,11 @@ class Runner:
         given = {name: value for name, value in self.overrides.items() if name in known} | given
         settings = resolve(run.model, run.protocol, log.item is not None, given)
         self.results.folder.mkdir(parents=True, exist_ok=True)
-        with self.results.path(run, "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return
+        try:
+            held = filelock.FileLock(self.results.path(run, "lock")).acquire(blocking=False)
+        except filelock.Timeout:
+            return
+        with held:
             facts = origin(log, settings)
             if facts.items() <= (self.results.get(run) or {}).items():
                 return

@@ -52,6 +52,13 @@ def test_rows_per_skill_with_neither_items_nor_clock_are_refused(fixed_pairs):
     assert len(read_log(rows, skill_rows="separate")) == 6000 and len(read_log(frame)) == 3000
 
 
+def test_an_odd_extra_row_at_a_sub_second_time_joins_its_answer():
+    rows = flips().drop(columns="item").explode("skill", ignore_index=True)
+    rows["timestamp"] += 0.25
+    log = read_log(pd.concat([rows, rows[:1].assign(correct=1 - rows["correct"][0])]))
+    assert log.provenance.counts == {"read": 6001, "kept": 3000, "merged": 3000, "dropped": 1}
+
+
 def test_rows_per_skill_with_times_of_their_own_are_refused():
     rows = flips().explode("skill", ignore_index=True)
     rows["timestamp"] = rows["timestamp"] * 1000 + rows.index % 2 + 1

@@ -236,3 +236,11 @@ def test_a_model_remembers_how_its_rows_were_ordered(timed):
         assert fit(frame, **options).read(frame) == told != ktfast.read_log(frame)
     one_week = by_day[by_day["timestamp"] == by_day["timestamp"].iloc[0]]
     assert fit(by_day).read(one_week) == ktfast.read_log(one_week[::-1])
+
+
+def test_partial_credit_is_incorrect_online_as_it_was_in_training(answers):
+    tracer = fit(answers.assign(correct=answers["correct"].replace(0, 0.5)))
+    partly, wrongly = tracer.student(), tracer.student()
+    partly.update("item1", correct=0.5)
+    wrongly.update("item1", correct=False)
+    assert partly.predict("item2") == wrongly.predict("item2")

@@ -76,7 +76,8 @@ class LiveReader:
             score = outcomes.scores(self._column("correct", value))[0]
         if math.isnan(score) or score == self.no_response:
             raise KtfastError(f"correct={value!r} is no outcome")
-        if self.pass_mark is None and score not in (0, 1, math.inf, -math.inf):
+        is_partial = 0 < score < 1 and "partial_credit" in self.reading.saved
+        if self.pass_mark is None and not (score in (0, 1, math.inf, -math.inf) or is_partial):
             raise KtfastError(
                 f"correct must be 0, 1, False or True, with no pass mark; got {value!r}"
             )

@@ -36,7 +36,9 @@ def merge(rows: Rows, clock: Clock) -> None:
     else:
         further = repeats = Pairs(np.zeros(0, int), np.zeros(0, int))
     merging = len(further.later) > 0 and _skill_rows_merge(rows, moments, further, repeats)
-    dropping = len(repeats.later) > 0 and _duplicates_drop(rows, moments, repeats, merging)
+    dropping = len(repeats.later) > 0 and _duplicates_drop(
+        rows, moments, repeats, further if merging else None
+    )
     if "skill" in rows.columns and not (rows.reading.get("skill_rows") or _has_ids(rows)):
         if "item" in rows.columns:
             _refuse_skill_rows_timed_apart(rows, moments)
@@ -133,12 +135,15 @@ def _are_adjacent(rows: Rows, moments: Moments, further: Pairs) -> bool:
     return bool(adjacent.mean() >= 0.9)
 
 
-def _duplicates_drop(rows: Rows, moments: Moments, repeats: Pairs, merging: bool) -> bool:
+def _duplicates_drop(rows: Rows, moments: Moments, repeats: Pairs, merged: Pairs | None) -> bool:
     if choice := rows.reading.get("duplicates"):
         return bool(choice == "drop")
-    likely = moments.are_answers or (merging and moments.clock == Clock.SUB_SECOND)
+    # Without items, the rows of a sub-second moment are one answer once its skills are merged.
+    whole_moment = merged is not None and "item" not in rows.columns
+    likely = moments.are_answers or (whole_moment and moments.clock == Clock.SUB_SECOND)
     dropping = rows.reading.assume("duplicates", "drop" if likely else "keep") == "drop"
-    for pairs in [repeats] if dropping else _suspects(rows, moments, repeats):
+    as_one = Pairs(*np.hstack([repeats, merged])) if merged and whole_moment else repeats
+    for pairs in [as_one] if dropping else _suspects(rows, moments, repeats):
         _check(rows, pairs, dropping, "repeat an earlier row", "duplicates", "drop", "keep")
     if not dropping and moments.clock and "item" in rows.columns:
         rows.note(

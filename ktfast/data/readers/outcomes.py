@@ -100,7 +100,8 @@ def from_scores(column: Column) -> tuple[NDArray[np.int8], int]:
                 "from 0 to 1; give the lowest correct score with --pass-mark, a score that means "
                 "no answer with --no-response, or another column with --correct"
             )
-        partial = int(((found > 0) & (found < 1)).sum())
+        if partial := int(((found > 0) & (found < 1)).sum()):
+            column.reading.settle("partial_credit", True)
     return np.where(unanswered, np.int8(NONE), passes(found, mark)), partial
 
 
