@@ -94,7 +94,7 @@ def _note_lookalikes(rows: Rows, role: str) -> None:
     """Ids are opaque, so these stay apart; but they are more often slips of typing."""
     names = rows.columns[role].categories
     plain = pc.utf8_lower(pc.utf8_normalize(pa.array(names, pa.string()), "NFKC"))
-    keys = pd.Index(pc.replace_substring(plain, " ", "").to_pandas())
+    keys = pd.Index(pc.replace_substring_regex(plain, r"\.$| ", "").to_pandas())
     if (again := keys.duplicated()).any():
         first, second = names[keys == keys[again][0]][:2]
         rows.notes.append(
