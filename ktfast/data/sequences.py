@@ -1,60 +1,30 @@
-"""Reads files that hold each student's answers as lists: sequence files and pyKT's tables."""
+"""Unpacks sequence files: for each student, a header and then a line for each role."""
 
 import re
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from ktfast.data import columns, rows, values
-from ktfast.data.formats import PYKT_LISTS, SEQUENCE_LINES, Format
-from ktfast.data.options import ReadOptions
-from ktfast.data.sources import SEPARATORS, Table, open_text
-from ktfast.data.values import Column
+from ktfast.data.formats import (
+    LINE_NAMES,
+    SEQUENCE_FORMATS,
+    SEQUENCE_LINES,
+)
+from ktfast.data.readers.delimited import SEPARATORS
+from ktfast.data.readers.lists import repeated, split_lists
+from ktfast.data.readers.reading import Reading
+from ktfast.data.readers.table import Table, holding
+from ktfast.data.readers.text import open_text
 from ktfast.errors import KtfastError
 
-_PYKT = Format("pyKT", "", {}, separators={"skills": "_", "concepts": "_"})
-_NAMES = {
-    "item": "items",
-    "skill": "skills",
-    "correct": "answers",
-    "time": "timestamps (ms)",
-    "response_time": "time spent (ms)",
-}
 _ANSWER = r"(?:[01](?:\.0+)?(?:e\+0+)?|true|false)"
 _ANSWERS = re.compile(rf"(?i){_ANSWER}(?:,{_ANSWER})*")
 _TITLE_LINES = 5
 
 
-def _split(lists: pa.Array | pa.ChunkedArray) -> tuple[pa.ChunkedArray, NDArray]:
-    """All the values of comma-joined lists, and how many each list had."""
-    split = pc.split_pattern(lists.cast(pa.large_string()).fill_null(""), ",")
-    flat = pc.list_flatten(split)
-    chunks = flat.chunks if isinstance(flat, pa.ChunkedArray) else [flat]
-    return pa.chunked_array(chunks, flat.type), np.asarray(pc.list_value_length(split))
-
-
-def _place(lengths: NDArray, of_list: Callable[[int], str]) -> Callable[[int], str]:
-    return lambda row: of_list(int(np.searchsorted(np.cumsum(lengths), row, "right")))
-
-
-def _without(found: dict[str, list[Column]], options: ReadOptions) -> dict[str, list[Column]]:
-    """Lists have no names to choose from, but a role can be left out."""
-    return {
-        role: parts
-        for role, parts in found.items()
-        if role == "correct" or getattr(options, role, None) not in ("", [""])
-    }
-
-
-def looks_like_blocks(path: Path, options: ReadOptions) -> bool:
+def looks_like_blocks(path: Path, reading: Reading) -> bool:
     """Whether the file starts as a sequence file does: a short header, then lists of numbers."""
-    _, lines = _lines(path, options, 1 << 20)
+    _, lines = _lines(path, reading, 1 << 20)
     return any(
         lines[top].count(",") <= 1
         and any(
@@ -65,9 +35,9 @@ def looks_like_blocks(path: Path, options: ReadOptions) -> bool:
     )
 
 
-def _lines(path: Path, options: ReadOptions, size: int = -1) -> tuple[list[int], list[str]]:
+def _lines(path: Path, reading: Reading, size: int = -1) -> tuple[list[int], list[str]]:
     """The lines that hold something, comma-separated and bare, with their numbers."""
-    with open_text(path, options.encoding, "strict" if size < 0 else "replace") as file:
+    with open_text(path, reading.options.encoding, "strict" if size < 0 else "replace") as file:
         content = "".join(file.readlines(size))
     content = re.sub(r"(?i)\Asep=.", "", content)
     separator = max(SEPARATORS, key=content.count)
@@ -96,8 +66,8 @@ def _first_fault(lines: list[str], top: int, size: int) -> tuple[int, str] | Non
             if count != counts[0]:
                 return (
                     at,
-                    f"{count} {_NAMES[role]} follow {counts[0]} {_NAMES[next(iter(lists))]}; they "
-                    "must match",
+                    f"{count} {LINE_NAMES[role]} follow {counts[0]} "
+                    f"{LINE_NAMES[next(iter(lists))]}; they must match",
                 )
             if role == "correct" and not _ANSWERS.fullmatch(lists[role]):
                 value = next(
@@ -142,84 +112,58 @@ def _are_lengths(headers: list[str], lists: list[str]) -> bool:
     )
 
 
-def read_blocks(path: Path, options: ReadOptions) -> rows.Rows:
-    numbers, lines = _lines(path, options)
-    top, size = _layout(path, numbers, lines)
-    roles, headers = SEQUENCE_LINES[size], lines[top::size]
-    answers = lines[top + 1 + roles.index("correct") :: size]
-    lengths = np.array([line.count(",") + 1 for line in answers])
-    found = {}
-    for offset, role in enumerate(roles, top + 1):
-        lists = lines[offset::size]
-        if size == 6:
-            if set(lists) == {"NA"}:
-                continue
-            lists = [
-                "," * (count - 1) if line == "NA" else line
-                for line, count in zip(lists, lengths, strict=True)
-            ]
-        at = numbers[offset::size]
-        place = _place(lengths, lambda block, at=at: f"{path}, line {at[block]}")  # type: ignore[misc]
-        found[role] = [Column(_NAMES[role], _split(pa.array(lists, pa.large_string()))[0], place)]
-    layout = (
-        replace(_PYKT, name="pyKT data.txt")
-        if size == 6
-        else Format(f"{size}-line sequence file", "", {})
-    )
-    result = rows.parse(str(path), layout, _without(found, options), options)
+def _skills_come_first(path: Path, first: list[str], second: list[str], reading: Reading) -> bool:
+    """Either line of ids may be the items, which far outnumber the skills."""
+    if order := reading.get("line_order"):
+        return bool(order == "skills-first")
+    upper, lower = (len({*",".join(lines).split(",")}) for lines in (first, second))
+    if upper >= 3 * lower > 3:
+        reading.settle("line_order", "items-first")
+    elif lower >= 3 * upper > 3:
+        return bool(reading.settle("line_order", "skills-first"))
+    elif lower > max(upper, 20):
+        raise KtfastError(
+            f"{path} has {upper:,} ids on each student's first line and {lower:,} on the second, "
+            "so either could be the items; pass --line-order items-first or skills-first"
+        )
+    return False
 
+
+def unpack_blocks(table: Table, path: Path, reading: Reading) -> Table:
+    numbers, lines = _lines(path, reading)
+    top, size = _layout(path, numbers, lines)
+    headers = lines[top::size]
+    found = {role: lines[at::size] for at, role in enumerate(SEQUENCE_LINES[size], top + 1)}
+    notes = [f"skipped {top} title lines"] * bool(top)
+    if size == 4 and _skills_come_first(path, found["item"], found["skill"], reading):
+        found["item"], found["skill"] = found["skill"], found["item"]
+        notes.append("each student's skills are on the line before their items")
+    if size == 6:  # NA stands for a line that is absent
+        blanks = ["," * line.count(",") for line in found["correct"]]
+        found = {
+            role: [b if line == "NA" else line for line, b in zip(lists, blanks, strict=True)]
+            for role, lists in found.items()
+            if set(lists) != {"NA"}
+        }
+
+    def place(student: int) -> str:
+        return f"{path}, the student at line {numbers[top + student * size]}"
+
+    cells, owners = split_lists({LINE_NAMES[role]: lists for role, lists in found.items()}, place)
     # A header may be a length, so it names the student only if no two are alike.
-    by_length = _are_lengths(headers, answers)
+    by_length = _are_lengths(headers, found["correct"])
     names = pd.Index(
         [header.split(",")[0 if by_length or size == 6 else -1] for header in headers], dtype=str
     )
-    if not names.is_unique or (by_length and "," not in headers[0]):
+    numbered = not names.is_unique or (by_length and "," not in headers[0])
+    if numbered:
         names = pd.RangeIndex(1, len(headers) + 1).astype(str)
-    result.columns["student"] = pd.Categorical.from_codes(
-        np.repeat(np.arange(len(names)), lengths), names
+    return holding(
+        table,
+        {"student": repeated(names, owners)} | cells,
+        place=lambda row: place(owners[row]),
+        layout=SEQUENCE_FORMATS[size],
+        own_students=True,
+        numbered=numbered,
+        notes=notes,
     )
-    result.in_blocks = True
-    result.note(top, "skipped {} title lines")
-    return result
-
-
-def read_pykt(table: Table, options: ReadOptions) -> rows.Rows:
-    positions = {
-        role: at[0]
-        for role, name in (PYKT_LISTS | {"student": "uid"}).items()
-        if (at := columns.find(table.header, name))
-    }
-    cells = table.read(list(positions.values()), list(positions.values()))
-    students = values.text(cells[positions.pop("student")])
-    present = pa.array(students.codes >= 0)
-    lengths = _split(cells[positions["correct"]].filter(present))[1]
-    lines = np.flatnonzero(students.codes >= 0)
-    place = _place(lengths, lambda row: table.place(int(lines[row])))
-    found = {}
-    for role, position in positions.items():
-        flat, counts = _split(cells[position].filter(present))
-        name = table.header[position] + (" (ms)" if role in ("time", "response_time") else "")
-        if (counts != lengths).any():
-            row = int((counts != lengths).argmax())
-            raise KtfastError(
-                f"{table.place(int(lines[row]))}: {counts[row]} {name} for {lengths[row]} "
-                "responses; they must match"
-            )
-        padding = pc.equal(pc.utf8_trim_whitespace(flat), "-1")
-        found[role] = [Column(name, pc.if_else(padding, None, flat), place)]
-    flags = {
-        role: values.numbers(found.pop(role)[0]) == 1
-        for role in ("mask", "repeat")
-        if role in found
-    }
-    result = rows.parse(
-        table.name, replace(_PYKT, order_is_id="repeat" in flags), _without(found, options), options
-    )
-    result.columns["student"] = students[np.repeat(lines, lengths)]
-    if "repeat" in flags:
-        result.columns["order"] = np.cumsum(~flags["repeat"])
-    result.drop(
-        (result.columns["correct"] < 0) | ~flags.get("mask", np.True_),
-        "are padding, or repeat an earlier window",
-    )
-    return result
