@@ -12,6 +12,7 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.models import bundles
 from ktfast.models.base import Model, State, most_students, restarted, select
 from ktfast.models.batch import Batch
+from ktfast.ops import precision
 
 CHUNK, ROWS_AT_ONCE = 200, 12_800
 
@@ -56,10 +57,11 @@ def walk(
             ends - starts, np.minimum(chunk, window - positions) if window else chunk
         )
         batch = Batch(data, starts, lengths, positions, model.device)
-        if scoring:
-            batch, logits, state = bundles.forward(model, batch, state)
-        else:
-            logits, state = model(batch, state)
+        with precision.float32(batch.device):
+            if scoring:
+                batch, logits, state = bundles.forward(model, batch, state)
+            else:
+                logits, state = model(batch, state)
         starts, positions = starts + lengths, in_window(positions + lengths, window)
         if not positions.all():
             state = restarted(model, state, positions == 0)
