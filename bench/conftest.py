@@ -7,7 +7,7 @@ import pytest
 import summary
 import torch
 
-from ktfast.training import devices
+from ktfast.inference import devices
 
 
 def pytest_configure(config):

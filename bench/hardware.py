@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from ktfast.ops import backends, buffers
+from ktfast.ops.kernels import backends, buffers
 
 
 def wait(device: torch.device) -> None:

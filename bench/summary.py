@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ktfast import plots
+from ktfast.inference import plots
 from ktfast.reproduce.markdown import table
 
 Result = dict[str, Any]

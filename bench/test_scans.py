@@ -9,8 +9,8 @@ from shapes import SHAPES
 from summary import OURS, PACKED, TENSOR_CORES
 
 from ktfast import ops
-from ktfast.ops import backends
 from ktfast.ops.accuracy import HALF_TOLERANCE, relative_error
+from ktfast.ops.kernels import backends
 
 ROWS = ("weights", "values", "erase", "add")
 

@@ -10,10 +10,10 @@ from torch.nn.functional import binary_cross_entropy
 import ktfast
 from ktfast.data import splits
 from ktfast.data.vocabulary import Vocabulary
+from ktfast.inference import walking
+from ktfast.inference.trained import build_model
 from ktfast.ops.verify import relative_error
-from ktfast.settings import resolve
-from ktfast.tracer import build_model
-from ktfast.training import inference
+from ktfast.training.settings import resolve
 from ktfast.training.trainer import Trainer
 
 SKILLS, STEPS = 111, 200
@@ -164,7 +164,7 @@ def test_default_epoch(model, folds, device, measure):
         rounds=3,
         limit="5 s" * (model == "deep-irt-hn"),
     )
-    assert np.isfinite(inference.predict(trainer.best, trainer.validation, 0)).all()
+    assert np.isfinite(walking.predict(trainer.best, trainer.validation, 0)).all()
 
 
 def test_race_to_akts_best(folds, device, measure, pytestconfig):

@@ -1,21 +1,29 @@
 """Knowledge tracing on fused CPU and CUDA kernels. Names load on first use, to start quickly."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+from ktfast.version import VERSION
 
 if TYPE_CHECKING:
     from ktfast import nn, ops, plots, pykt
-    from ktfast.crossval import cross_validate
     from ktfast.data.log import Log
     from ktfast.data.read import read_log
     from ktfast.data.simulate import simulate
     from ktfast.errors import KtfastError, KtfastWarning
-    from ktfast.fitting import fit
-    from ktfast.online import Student
-    from ktfast.tracer import Tracer, load
-    from ktfast.tuning import tune
+    from ktfast.inference.students import Student
+    from ktfast.inference.tracer import Tracer, load
+    from ktfast.training.crossval import cross_validate
+    from ktfast.training.fitting import fit
+    from ktfast.training.tuning import tune
 
-__version__ = "0.1.0"
+__version__ = VERSION
+# Python may have been started in the source folder, which hides the kernels that pip installed.
+if not find_spec("ktfast._cpu"):
+    import pkgutil
+
+    __path__ = pkgutil.extend_path(__path__, __name__)
 __all__ = [
     "KtfastError",
     "KtfastWarning",
@@ -37,14 +45,14 @@ _HOMES = {
     "KtfastError": "errors",
     "KtfastWarning": "errors",
     "Log": "data.log",
-    "Student": "online",
-    "Tracer": "tracer",
-    "cross_validate": "crossval",
-    "fit": "fitting",
-    "load": "tracer",
+    "Student": "inference.students",
+    "Tracer": "inference.tracer",
+    "cross_validate": "training.crossval",
+    "fit": "training.fitting",
+    "load": "inference.tracer",
     "read_log": "data.read",
     "simulate": "data.simulate",
-    "tune": "tuning",
+    "tune": "training.tuning",
 }
 
 

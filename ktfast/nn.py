@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ktfast import ops
 from ktfast.ops import checks
 
+ABILITY_SCALE = 3.0  # logit = 3 * ability - difficulty, (10) and (23)
 Scan = Callable[..., tuple[Tensor, Tensor]]
 _FIELDS = [name.rsplit("_", 1) for name in ops.HyperParameters._fields]
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, linear
 
 from ktfast import ops
-from ktfast.models.base import ABILITY_SCALE
+from ktfast.nn import ABILITY_SCALE
 from ktfast.ops import checks, dense
 
 

@@ -6,10 +6,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ktfast import __version__
 from ktfast.data.options import PROTOCOLS, ReadOptions, flag
 from ktfast.models import DEFAULT_MODEL, MODELS
-from ktfast.settings import PRESETS, Settings
+from ktfast.models.settings import Settings
+from ktfast.training.settings import PRESETS
+from ktfast.version import VERSION
 
 
 def _assignment(text: str) -> tuple[str, Any]:
@@ -60,7 +61,7 @@ def given(arguments: Namespace, kind: type) -> dict[str, Any]:
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="ktfast", description="Knowledge tracing on fused kernels.")
-    parser.add_argument("--version", action="version", version=f"ktfast {__version__}")
+    parser.add_argument("--version", action="version", version=f"ktfast {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str, *parts: str) -> ArgumentParser:

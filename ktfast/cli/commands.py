@@ -19,10 +19,10 @@ from ktfast.data.options import ReadOptions
 from ktfast.data.read import expanded
 from ktfast.errors import KtfastError, KtfastWarning
 from ktfast.models import DEFAULT_MODEL
-from ktfast.settings import Settings, protocol_notice
+from ktfast.models.settings import Settings, protocol_notice
 
 if TYPE_CHECKING:
-    from ktfast.tracer import Tracer
+    from ktfast.inference.tracer import Tracer
 
 
 def _tell(text: str) -> None:
@@ -43,7 +43,7 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
 
 
 def _load(arguments: Namespace) -> "Tracer":
-    from ktfast.training import devices
+    from ktfast.inference import devices
 
     tracer = ktfast.load(arguments.folder, arguments.device)
     _tell(f"{tracer.settings.model} on {devices.describe(tracer.model.device)}")
@@ -88,8 +88,7 @@ def _write(arguments: Namespace, frame: pd.DataFrame) -> None:
 
 
 def train(arguments: Namespace) -> None:
-    from ktfast import fitting
-    from ktfast.training import devices
+    from ktfast.training import fitting, processes
 
     start = ktfast.load(arguments.start, "cpu") if arguments.start else None
     log = fitting.read_for(
@@ -104,7 +103,7 @@ def train(arguments: Namespace) -> None:
         device=arguments.device,
         **_settings(arguments),
     )
-    if devices.process_rank()[0] == 0:
+    if processes.rank_and_count()[0] == 0:
         scores = tracer.record["metrics"] | {"protocol": log.protocol}
         _print(
             arguments,
@@ -265,7 +264,7 @@ def reproduce(arguments: Namespace) -> None:
 
 
 def demo(arguments: Namespace) -> None:
-    from ktfast import metrics
+    from ktfast.inference import metrics
 
     answers = ktfast.simulate(students=1000, items=60, skills=4).answers
     tested = answers["student"].isin(answers["student"].unique()[:200])

@@ -7,10 +7,12 @@ import torch
 
 import ktfast
 from ktfast.errors import KtfastError
+from ktfast.inference import devices
 from ktfast.models import DEFAULT_MODEL, MODELS, model_class
-from ktfast.ops import backends, first_use, verify
-from ktfast.settings import Settings, model_options
-from ktfast.training import devices
+from ktfast.models.settings import Settings
+from ktfast.ops import verify
+from ktfast.ops.kernels import backends, first_use
+from ktfast.training.settings import model_options
 
 # Between them they take every variant of every kernel.
 _HYPER = [

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from ktfast.data import fetch, rows, sources, tables
-from ktfast.data.assemble import assemble
+from ktfast.data import fetch
 from ktfast.data.log import Log
 from ktfast.data.options import PROTOCOLS, ReadOptions, checked
+from ktfast.data.readers import long_tables, rows, sources
+from ktfast.data.readers.assemble import assemble
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Table, stack
 from ktfast.errors import KtfastError, warn
@@ -83,7 +84,7 @@ def _parsed(
     for table in [stack(list(alike)) for _, alike in groupby(opened, kind)]:
         reading = Reading(options, saved | shown)
         with sources.explained(table.name, reading):
-            files.append(tables.read(table, reading))
+            files.append(long_tables.read(table, reading))
         shown = shown | {
             name: reading.settled[name] for name in reading.settled.keys() & _FOR_ALL_FILES
         }

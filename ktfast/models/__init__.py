@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ktfast.models.base import Model
 
 MODELS = {
-    "deep-irt-plus": "plus.DeepIrtPlus",
+    "deep-irt-plus": "plus.model.DeepIrtPlus",
     "deep-irt-hn": "independent.DeepIrtHn",
     "deep-irt-di": "independent.DeepIrtDi",
     "deep-irt": "dkvmn.DeepIrt",
@@ -29,5 +29,5 @@ DEFAULT_MODEL = "deep-irt-plus"
 def model_class(name: str) -> "type[Model]":
     if name not in MODELS:
         raise KtfastError(f"there is no model {name!r}; there are {', '.join(MODELS)}")
-    module, attribute = MODELS[name].split(".")
+    module, attribute = MODELS[name].rsplit(".", 1)
     return getattr(import_module(f"ktfast.models.{module}"), attribute)

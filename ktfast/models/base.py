@@ -13,7 +13,6 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.models.batch import Batch, single_answers, to_device
 
 State = dict[str, Tensor]  # each tensor has a row for each student
-ABILITY_SCALE = 3.0  # logit = 3 * ability - difficulty, (10) and (23)
 STATE_BYTES = 1 << 26
 
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from ktfast.models.base import ABILITY_SCALE, Sizes
+from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
-from ktfast.nn import KeyValueMemory
+from ktfast.nn import ABILITY_SCALE, KeyValueMemory
 from ktfast.ops import dense
 
 

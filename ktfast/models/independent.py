@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from ktfast.models.base import ABILITY_SCALE, Sizes, State
+from ktfast.models.base import Sizes, State
 from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
-from ktfast.nn import HyperMemory, KeyValueMemory
+from ktfast.nn import ABILITY_SCALE, HyperMemory, KeyValueMemory
 from ktfast.ops import checks
 
 

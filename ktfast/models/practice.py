@@ -10,7 +10,7 @@ from torch import Tensor
 from ktfast.arrays import ranks_in_runs
 from ktfast.models.base import Sizes, State
 from ktfast.models.batch import Batch
-from ktfast.ops.backends import cpu_kernels
+from ktfast.ops.kernels.backends import cpu_kernels
 
 MOST_CELLS = 8192  # with more skills than this, some share a cell of a student's state
 

@@ -15,7 +15,7 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model, State
 from ktfast.models.batch import Batch, to_device
 from ktfast.models.memory import MemoryModel
-from ktfast.models.plus import DeepIrtPlus
+from ktfast.models.plus.model import DeepIrtPlus
 from ktfast.models.practice import Answers
 from ktfast.nn import HyperMemory
 

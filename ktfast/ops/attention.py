@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding, pad
 
-from ktfast.ops import backends, derivatives
+from ktfast.ops import derivatives
+from ktfast.ops.kernels import backends
 
 BLOCK = 25  # the reference's queries at a time; blocks skip the future and the windows that ended
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ktfast.ops import backends, checks, derivatives
+from ktfast.ops import checks, derivatives
+from ktfast.ops.kernels import backends
 
 OWN_PRODUCT = backends.cpu_kernels.is_amd()
 FEWEST_MULTIPLY_ADDS, FEWEST_DROPPED = 1 << 23, 1 << 14  # to repay the fixed cost of a call

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ktfast.ops import backends, checks, derivatives, first_use, hyper_kernel, library, reference
-from ktfast.ops.memory_kernel import MemoryKernel
+from ktfast.ops import checks, derivatives, reference
+from ktfast.ops.kernels import backends, first_use, hyper, library
+from ktfast.ops.kernels.memory import MemoryKernel
 from ktfast.ops.precision import wants_tensor_cores
 from ktfast.ops.reference import HyperParameters
 
 _MEMORY = library.register(MemoryKernel())
-_HYPER = library.register(hyper_kernel.HyperKernel())
+_HYPER = library.register(hyper.HyperKernel())
 _tape_budget = 1 << 30
 
 
@@ -117,7 +118,7 @@ def _hyper_scan(
     )
     if state.ndim < 4:
         state = reference.with_lags(state, lags)
-    tensors = [state, weights, values, *hyper_kernel.stack(parameters)]
+    tensors = [state, weights, values, *hyper.stack(parameters)]
     half = wants_tensor_cores(weights) and not first_use.without_tensor_cores
     return _scan(op, _HYPER, tensors, lengths, rounds, *deltas, half)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ktfast import metrics
+from ktfast.inference import metrics
 from ktfast.reproduce.plan import Run
 from ktfast.reproduce.runner import Results
 

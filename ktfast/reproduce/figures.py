@@ -4,8 +4,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ktfast import plots
 from ktfast.files import replacing
+from ktfast.inference import plots
 from ktfast.reproduce import plan
 from ktfast.reproduce.runner import Results
 

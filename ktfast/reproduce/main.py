@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ktfast.errors import KtfastError
+from ktfast.inference import devices
 from ktfast.reproduce import plan
 from ktfast.reproduce.runner import Results, Runner, log_name
-from ktfast.training import devices
 
 
 def reproduce(

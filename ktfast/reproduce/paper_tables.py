@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
-from ktfast import metrics
+from ktfast.inference import metrics
 from ktfast.reproduce import plan, published
 from ktfast.reproduce.cells import NOT_RUN, difference, interval, mean, mean_difference, scores
 from ktfast.reproduce.markdown import table

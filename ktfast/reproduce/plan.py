@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from ktfast.settings import PAPER_WINDOW
+from ktfast.training.settings import PAPER_WINDOW
 
 FOLDS = (1, 2, 3, 4, 5)
 WITH_ITEMS = ("assist2009", "assist2017", "eedi")

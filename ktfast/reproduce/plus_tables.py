@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ktfast import metrics
 from ktfast.arrays import ranges
+from ktfast.inference import metrics
 from ktfast.reproduce import plan
 from ktfast.reproduce.cells import NOT_RUN, difference, mean, scores
 from ktfast.reproduce.markdown import table
 from ktfast.reproduce.plan import Run
 from ktfast.reproduce.runner import Results
-from ktfast.settings import PAPER_WINDOW
+from ktfast.training.settings import PAPER_WINDOW
 
 
 def _benchmarks(results: Results) -> str:

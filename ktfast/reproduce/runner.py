@@ -16,20 +16,22 @@ import torch
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from ktfast import crossval, fitting, interpret, ops
+from ktfast import ops
 from ktfast.data import fetch, splits
 from ktfast.data.log import Log
 from ktfast.data.read import read_log
 from ktfast.data.simulate import simulate
 from ktfast.errors import KtfastError
 from ktfast.files import write_bytes
-from ktfast.models.base import ABILITY_SCALE
+from ktfast.inference import devices, mastery
+from ktfast.inference.tracer import Tracer
+from ktfast.inference.trained import origin
 from ktfast.models.memory import MemoryModel
-from ktfast.nn import HyperMemory
+from ktfast.models.settings import Settings
+from ktfast.nn import ABILITY_SCALE, HyperMemory
 from ktfast.reproduce.plan import Run
-from ktfast.settings import PRESETS, Settings, model_options, resolve
-from ktfast.tracer import Tracer, origin
-from ktfast.training import devices
+from ktfast.training import crossval, fitting
+from ktfast.training.settings import PRESETS, model_options, resolve
 
 SIMULATED_STUDENTS, SIMULATED_TEST_SHARE = 2000, 0.1
 CORRELATIONS = {"pearson": stats.pearsonr, "spearman": stats.spearmanr, "kendall": stats.kendalltau}
@@ -198,7 +200,7 @@ def gate_norms(tracer: Tracer, log: Log) -> dict[str, float]:
     model = tracer.model
     assert isinstance(model, MemoryModel)
     totals = torch.zeros(2, device=model.device)
-    for batch, state in interpret.trace(tracer, log):
+    for batch, state in mastery.trace(tracer, log):
         gates = [batch.by_skills_and_outcome(each) for each in model.skill_tables(batch).writes]
         if isinstance(memory := model.memory, HyperMemory):
             _, *gates = ops.reference.hyper_gates(

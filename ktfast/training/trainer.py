@@ -16,15 +16,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ktfast import metrics
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
+from ktfast.inference import devices, metrics, walking
 from ktfast.models import bundles
 from ktfast.models.base import Model, State, restarted, select
 from ktfast.models.batch import Batch
+from ktfast.models.settings import Settings
 from ktfast.ops import precision
-from ktfast.settings import Settings
-from ktfast.training import devices, inference
+from ktfast.training import processes
 from ktfast.training.schedule import Step, plan_epoch
 
 HIDDEN_ITEMS, HIDDEN_SKILLS = 0.02, 0.004  # shares of answers shown as unseen
@@ -80,7 +80,7 @@ class Trainer:
         self.history: list[dict[str, Any]] = []
         self.best_epoch: dict[str, Any] = {}
         self.steps = 0
-        self.rank, self.processes = devices.process_rank()
+        self.rank, self.processes = processes.rank_and_count()
         self.objective: nn.Module = _Objective(model)
         if self.processes > 1:
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
@@ -115,7 +115,7 @@ class Trainer:
         epoch = min(len(self.history) + 1, self.settings.epochs)
         started, self.uncounted = _clocks() - self.uncounted, np.zeros(2)
         loss = self.train_epoch(epoch, progress) if epoch else None
-        probability = inference.predict(self.averaged, self.validation, self.settings.window)
+        probability = walking.predict(self.averaged, self.validation, self.settings.window)
         if not (math.isfinite(loss or 0) and np.isfinite(probability).all()):
             raise KtfastError(
                 f"the loss stopped being finite in epoch {epoch}; try a lower learning_rate"

@@ -7,7 +7,7 @@ import pytest
 
 from build_support.nvcc import WHEELS
 from build_support.plan import downloads, make_plan
-from ktfast.ops import backends
+from ktfast.ops.kernels import backends
 
 FROM_T4 = (75, 80, 86, 89, 90, 100, 120)
 

@@ -9,7 +9,7 @@ import _cuda
 import pretend_device
 
 import ktfast
-from ktfast.ops import backends
+from ktfast.ops.kernels import backends
 
 pretend_device.install(_cuda)
 backend, launched = backends.backend_for(pretend_device.DEVICE), []

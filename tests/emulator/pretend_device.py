@@ -9,7 +9,7 @@ from torch.utils import _foreach_utils, _pytree
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from ktfast.ops import backends
+from ktfast.ops.kernels import backends
 
 _setup_privateuseone_for_python_backend("pretend")
 DEVICE, aten = torch.device("pretend", 0), torch.ops.aten

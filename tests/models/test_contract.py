@@ -8,13 +8,12 @@ import pytest
 import torch
 
 import ktfast
-from ktfast import metrics
+from ktfast.inference import metrics, walking
+from ktfast.inference.trained import build_model
 from ktfast.models import MODELS
 from ktfast.models.batch import Batch
-from ktfast.settings import model_options
-from ktfast.tracer import build_model
-from ktfast.training import inference
 from ktfast.training.schedule import plan_epoch
+from ktfast.training.settings import model_options
 from ktfast.training.trainer import _Objective
 
 SMALL = {"slots": 6, "dim": 16, "hidden": 16, "key_dim": 16, "feed_forward": 16, "lags": 1}
@@ -141,7 +140,7 @@ def test_training_scores_each_answer_of_a_bundle_as_prediction_does(model):
     objective, total = _Objective(tracer.model), 0.0
     for step in plan_epoch(data, 3, 3, 0, np.random.default_rng(0)):
         total += objective(data, step).item()
-    expected = metrics.score(data.correct, inference.predict(tracer.model, data, 0))["loss"]
+    expected = metrics.score(data.correct, walking.predict(tracer.model, data, 0))["loss"]
     assert total / len(FEW) == pytest.approx(expected, abs=1e-5)
 
 

@@ -8,14 +8,14 @@ from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
 import ktfast
-from ktfast import metrics
 from ktfast.data.vocabulary import Vocabulary
+from ktfast.inference import metrics
+from ktfast.inference.trained import build_model
 from ktfast.models import dkt, practice
 from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
-from ktfast.settings import resolve
-from ktfast.tracer import build_model
 from ktfast.training.schedule import plan_epoch
+from ktfast.training.settings import resolve
 from ktfast.training.trainer import Trainer
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from ktfast import ops
-from ktfast.ops import backends
+from ktfast.ops.kernels import backends
 
 EMULATED = "KTFAST_TEST_EMULATOR" in os.environ
 

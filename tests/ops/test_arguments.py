@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from ktfast import nn, ops
-from ktfast.ops import backends
-from ktfast.ops.kernel import Kernel
+from ktfast.ops.kernels import backends
+from ktfast.ops.kernels.kernel import Kernel
 from ktfast.ops.verify import Case
 
 MEMORY, HYPER = Case((3, 2), 4, 5), Case((3, 2), 4, 5, rounds=2, lags=1)

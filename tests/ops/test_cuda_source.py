@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from torch.utils import backend_registration
 
-from ktfast.ops import backends
+from ktfast.ops.kernels import backends
 
 ROOT = Path(__file__).parents[2]
 CUDA = ROOT / "csrc/cuda"
@@ -86,7 +86,8 @@ KERNEL_TESTS = (
 FIRST_USE = Path(__file__).with_name("test_first_use.py")
 SCRIPT = """
 import sys, torch, _cuda
-from ktfast.ops import backends, verify
+from ktfast.ops import verify
+from ktfast.ops.kernels import backends
 backend = backends.Backend(_cuda, torch.device("cpu"), "emulated CUDA")
 """
 

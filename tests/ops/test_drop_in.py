@@ -8,8 +8,8 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from ktfast import nn, ops
-from ktfast.ops import hyper_kernel
 from ktfast.ops.accuracy import relative_error
+from ktfast.ops.kernels import hyper
 from ktfast.ops.verify import Case, errors
 
 WHERE = [
@@ -57,7 +57,7 @@ def test_opcheck(rounds, packed, budget, where):
             (),
         )
     else:
-        stacked = hyper_kernel.stack(
+        stacked = hyper.stack(
             ops.HyperParameters(*(inputs[each] for each in ops.HyperParameters._fields))
         )
         name, tensors, settings = (

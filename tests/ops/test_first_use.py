@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from ktfast import ops
-from ktfast.ops import backends, first_use
 from ktfast.ops.accuracy import TOLERANCE, relative_error
+from ktfast.ops.kernels import backends, first_use
 from ktfast.ops.verify import Case, differentiate, errors
 
 MEMORY, HYPER = Case((3, 1), 4, 6), Case((3, 1), 4, 6, rounds=1, lags=1)

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ktfast.ops import backends, buffers
 from ktfast.ops.accuracy import TOLERANCE
+from ktfast.ops.kernels import backends, buffers
 from ktfast.ops.verify import Case, differentiate, errors
 
 BUSY = [

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from ktfast import ops
-from ktfast.ops import backends
 from ktfast.ops.accuracy import HALF_TOLERANCE, TOLERANCE, relative_error
+from ktfast.ops.kernels import backends
 from ktfast.ops.verify import Case, differentiate, errors
 
 CASES = [

@@ -192,7 +192,7 @@ def test_plots_are_figures(tracer, answers):
 
 
 def test_mastery_past_its_limit_is_refused(tracer, answers, monkeypatch):
-    monkeypatch.setattr("ktfast.interpret.MOST_ROWS", 1000)
+    monkeypatch.setattr("ktfast.inference.mastery.MOST_ROWS", 1000)
     with pytest.raises(ktfast.KtfastError, match="5,760 rows"):
         tracer.mastery(answers, after_each=True)
 

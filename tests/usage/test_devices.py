@@ -7,8 +7,8 @@ import torch
 
 import ktfast
 from ktfast.errors import KtfastError
+from ktfast.inference import devices
 from ktfast.ops import precision
-from ktfast.training import devices
 
 GPU = torch.device("meta")  # any device but the CPU takes the same branches
 

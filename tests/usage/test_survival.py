@@ -16,8 +16,8 @@ import torch
 
 import ktfast
 from ktfast import KtfastError
-from ktfast.fitting import TrainingStopped
 from ktfast.models.memory import MemoryModel
+from ktfast.training.fitting import TrainingStopped
 
 RELEASED = sorted(Path(__file__).with_name("released").glob("*/*/expected.json"))
 SETTINGS = {"epochs": 6, "patience": 6, "chunk": 10}
@@ -230,5 +230,5 @@ def test_no_training_step_waits_for_the_gpu(answers, model, monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr("ktfast.fitting.tqdm", watched)
+    monkeypatch.setattr("ktfast.training.fitting.tqdm", watched)
     assert ktfast.fit(answers, model, epochs=1, chunk=10, device="cuda").record["finished"]

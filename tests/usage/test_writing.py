@@ -51,7 +51,7 @@ def test_a_second_writer_to_a_folder_is_refused(answers, tracer, tmp_path, monke
         return run_epoch(self, *arguments)
 
     monkeypatch.setattr(Trainer, "run_epoch", intruded_on)
-    monkeypatch.setattr("ktfast.tracer.SAVE_WAIT", 0)
+    monkeypatch.setattr("ktfast.inference.tracer.SAVE_WAIT", 0)
     trained = ktfast.fit(answers, "bkt", epochs=1, out=tmp_path, progress=False)
     assert [each.match("another run is writing") for each in refusals] == [True, True]
     assert ktfast.load(tmp_path).fingerprint == trained.fingerprint

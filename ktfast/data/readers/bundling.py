@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ktfast.arrays import alike_rows, run_heads, run_starts
 from ktfast.data.readers import agreement, ordering
 from ktfast.data.readers.clocks import Clock, moment_starts
-from ktfast.data.rows import Rows
+from ktfast.data.readers.rows import Rows
 
 
 def _tied(rows: Rows) -> NDArray[np.bool_]:

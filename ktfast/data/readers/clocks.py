@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktfast.arrays import run_starts
-from ktfast.data.rows import Rows
+from ktfast.data.readers.rows import Rows
 
 
 class Clock(IntEnum):

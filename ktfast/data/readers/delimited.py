@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from ktfast.data import columns
-from ktfast.data.formats import TOTALS
-from ktfast.data.readers import text
+from ktfast.data.readers import columns, text
+from ktfast.data.readers.formats import TOTALS
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Columns, Table, counted_from
 from ktfast.errors import KtfastError

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
 from ktfast.data.readers import skills
-from ktfast.data.rows import Rows
+from ktfast.data.readers.rows import Rows
 
 
 class Pairs(NamedTuple):

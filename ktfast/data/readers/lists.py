@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ktfast.data import columns, values
-from ktfast.data.formats import (
+from ktfast.data.readers import columns, values
+from ktfast.data.readers.formats import (
     PYEDMINE,
     PYKT,
     USUAL_NAMES,

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ktfast.data import times
 from ktfast.data.log import SKILL_JOINER
-from ktfast.data.readers import outcomes, roles, skills
+from ktfast.data.readers import outcomes, roles, skills, times
 from ktfast.data.readers.reading import Reading
-from ktfast.data.values import Column
+from ktfast.data.readers.values import Column
 from ktfast.errors import KtfastError, warn
 
 

@@ -5,9 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from ktfast.data import columns, values
-from ktfast.data.formats import MATRIX, TOTALS, key
-from ktfast.data.readers import outcomes
+from ktfast.data.readers import columns, outcomes, values
+from ktfast.data.readers.formats import MATRIX, TOTALS, key
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Table, holding
 from ktfast.errors import KtfastError

@@ -19,7 +19,7 @@ from ktfast.data.options import flag
 from ktfast.data.readers import agreement, bundling, ordering
 from ktfast.data.readers.clocks import Clock, moment_starts
 from ktfast.data.readers.folding import Pairs, fold
-from ktfast.data.rows import Rows
+from ktfast.data.readers.rows import Rows
 from ktfast.errors import KtfastError
 
 

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ktfast.data import columns, values
-from ktfast.data.formats import USUAL_NAMES, Format, key
-from ktfast.data.readers import skills
+from ktfast.data.readers import columns, skills, values
+from ktfast.data.readers.formats import USUAL_NAMES, Format, key
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Columns, Table, holding
 from ktfast.errors import KtfastError

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ktfast.arrays import alike_rows, run_heads, run_starts
 from ktfast.data import provenance
-from ktfast.data.formats import key
-from ktfast.data.rows import Rows
+from ktfast.data.readers.formats import key
+from ktfast.data.readers.rows import Rows
 from ktfast.errors import KtfastError
 
 

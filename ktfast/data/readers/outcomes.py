@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ktfast.data import values
+from ktfast.data.readers import values
 from ktfast.data.readers.reading import Reading
-from ktfast.data.values import Column
+from ktfast.data.readers.values import Column
 from ktfast.errors import KtfastError
 
 NONE = -1  # in place of 0 or 1

@@ -2,8 +2,8 @@
 
 from typing import Any, TypeVar
 
-from ktfast.data.formats import key
 from ktfast.data.options import ReadOptions
+from ktfast.data.readers.formats import key
 
 T = TypeVar("T")
 _ROWS = ("item", "skill", "time", "order")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ktfast.data import columns
-from ktfast.data.readers import text
+from ktfast.data.readers import columns, text
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Table, counted_from, from_frame
 from ktfast.errors import KtfastError

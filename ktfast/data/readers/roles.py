@@ -9,12 +9,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ktfast.data import times, values
 from ktfast.data.log import SKILL_JOINER
 from ktfast.data.options import flag
-from ktfast.data.readers import outcomes, skills
-from ktfast.data.rows import Rows
-from ktfast.data.values import Column
+from ktfast.data.readers import outcomes, skills, times, values
+from ktfast.data.readers.rows import Rows
+from ktfast.data.readers.values import Column
 from ktfast.errors import KtfastError
 
 

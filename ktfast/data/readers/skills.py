@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ktfast.data import values
 from ktfast.data.log import SKILL_JOINER
+from ktfast.data.readers import values
 
 LISTS = "[]"  # in place of a separator: cells such as [1, 2] or ['a', 'b']
 _MEMBER = r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?![\d.])"""

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ktfast.data.formats import Format
+from ktfast.data.readers.formats import Format
 from ktfast.errors import KtfastError
 
 MOST_COLUMNS = 10_000

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ktfast.data.formats import key
+from ktfast.data.readers.formats import key
 from ktfast.errors import KtfastError
 
 LONGEST_LINE = 8 << 20  # bytes

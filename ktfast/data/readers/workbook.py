@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ktfast.data import columns
+from ktfast.data.readers import columns
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Columns, Table, check_width, counted_from
 from ktfast.errors import KtfastError

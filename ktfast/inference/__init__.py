@@ -1,0 +1,1 @@
+"""Using a trained model: predictions, mastery, live students, saved files and the report."""

@@ -1,0 +1,235 @@
+"""Students who are followed live: predict, update, rank, save and restore."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ktfast import files
+from ktfast.data.log import Log
+from ktfast.data.readers.live import spelt
+from ktfast.data.skill_sets import SkillSets
+from ktfast.errors import KtfastError, warn
+from ktfast.inference import mastery, storage, walking
+from ktfast.inference.trained import Trained
+from ktfast.models.base import State, most_students, select
+from ktfast.models.batch import single_answers
+from ktfast.models.stepping import Answer
+
+Id = str | int
+Skills = Id | list[Id] | tuple[Id, ...] | set[Id]
+
+
+class Student:
+    """One student's state. Give an item, skills, or both; an item alone has its usual skills.
+
+    Values are read as the training log's were: with its separators, units, dates and pass mark.
+    """
+
+    def __init__(
+        self, tracer: Trained, state: State | None = None, answers: int = 0, unseen: int = 0
+    ) -> None:
+        self.tracer, self.state = tracer, state or tracer.model.initial_state()
+        self.answers = answers
+        self.unseen = unseen  # how many of them named an item or skill that training did not see
+
+    def __repr__(self) -> str:
+        return f"Student({self.answers} answers)"
+
+    @property
+    def position(self) -> int:
+        """The answers behind the state, which restarts if the model has a window."""
+        return walking.in_window(self.answers, self.tracer.settings.window)
+
+    def _names(self, item: Id | None, skill: Skills | None) -> tuple[str, str]:
+        """A model that has never seen an item takes a lone id as the skill."""
+        reader, vocabulary = self.tracer.live_reader, self.tracer.vocabulary
+        if skill is None and not (vocabulary.by_item or len(vocabulary.items)):
+            item, skill = None, item
+        return reader.item(item), reader.skills(skill)
+
+    def _answer(
+        self, item: Id | None, skill: Skills | None, correct: int, **measures: Any
+    ) -> tuple[Answer, bool]:
+        """The answer in the model's numbers, and whether it has an id that training did not see."""
+        reader, vocabulary = self.tracer.live_reader, self.tracer.vocabulary
+        known = {
+            name: reader.measure(name, measures[name])
+            for name in vocabulary.measures
+            if measures.get(name) is not None
+        }
+        names = self._names(item, skill)
+        if unseen := vocabulary.unseen_in(*names):
+            warn(f"training did not see {unseen}, so the trained stand-in is used")
+        return Answer(*vocabulary.question(*names), correct, known), bool(unseen)
+
+    def predict(
+        self, item: Id | None = None, skill: Skills | None = None, *, time: Any = None
+    ) -> float:
+        """The probability of a correct answer. The state does not change."""
+        answer, _ = self._answer(item, skill, 0, time=time)
+        logit = self.tracer.stepper.logit(self.state, self.position, answer)
+        return 0.5 + 0.5 * math.tanh(logit / 2)
+
+    def update(
+        self,
+        item: Id | None = None,
+        skill: Skills | None = None,
+        *,
+        correct: bool | float | str,
+        time: Any = None,
+        response_time: float | timedelta | None = None,
+        attempts: float | None = None,
+        hints: float | None = None,
+        first_action: str | int | None = None,
+    ) -> None:
+        """Takes in an answer. A bool, a datetime and a timedelta mean the same to every model."""
+        tracer = self.tracer
+        answer, unseen = self._answer(
+            item,
+            skill,
+            tracer.live_reader.outcome(correct),
+            time=time,
+            response_time=response_time,
+            attempts=attempts,
+            hints=hints,
+            first_action=first_action,
+        )
+        self.state = tracer.stepper.after(self.state, self.position, answer)
+        self.answers += 1
+        self.unseen += unseen
+        if self.position == 0:
+            self.state = tracer.model.initial_state()
+
+    def rank(
+        self,
+        candidates: Iterable[Id | tuple[Id, Skills]] | None = None,
+        target: float = 0.7,
+        *,
+        time: Any = None,
+    ) -> pd.DataFrame:
+        """Item, skill and probability, with the probability closest to `target` first.
+
+        A candidate is an item, or an (item, skills) pair; or a skill, for a model that knows no
+        items. The default is all that the model knows.
+        """
+        if not 0 <= target <= 1:
+            raise KtfastError(f"target must be from 0 to 1; got {target!r}")
+        model, vocabulary = self.tracer.model, self.tracer.vocabulary
+        if candidates is None:
+            candidates = (vocabulary.items if len(vocabulary.items) else vocabulary.skills).tolist()
+        names = [
+            self._names(*each if isinstance(each, tuple) else (each, None)) for each in candidates
+        ]
+        questions = [vocabulary.question(*each) for each in names]
+        if unseen := [*filter(None, (vocabulary.unseen_in(*each) for each in names))]:
+            warn(f"{len(unseen):,} candidates have an id that training did not see, as {unseen[0]}")
+        now = None if time is None else self.tracer.live_reader.measure("time", time)
+        logits = [torch.zeros(0)]
+        for some in mastery.slices(len(questions), most_students(self.state)):
+            items, sets = zip(*questions[some], strict=True)
+            count = len(items)
+            measures = {} if now is None else {"time": np.full(count, now)}
+            batch = single_answers(
+                np.array(items),
+                np.arange(count),
+                SkillSets.of(sets),
+                model.device,
+                np.full(count, self.position),
+                measures,
+            )
+            logits.append(model(batch, select(self.state, np.zeros(count, np.int64)))[0].cpu())
+        frame = pd.DataFrame(
+            [
+                (item or None, skill or vocabulary.usual_skills(item) or None)
+                for item, skill in names
+            ],
+            columns=["item", "skill"],
+        )
+        frame["probability"] = torch.cat(logits).sigmoid().numpy()
+        return frame.sort_values(
+            "probability", key=lambda p: (p - target).abs(), kind="stable", ignore_index=True
+        )
+
+    def save(self, path: str | PathLike) -> None:
+        """`tracer.student(path)` restores it. An earlier file at `path` is replaced."""
+        write_states(self.tracer, {"": self}, Path(path))
+
+
+def _stacked(tracer: Trained, students: list[Student]) -> State:
+    if any(
+        each.tracer is not tracer and each.tracer.fingerprint != tracer.fingerprint
+        for each in students
+    ):
+        raise KtfastError("a student's state belongs to another model")
+    return {
+        name: torch.cat([like[:0], *(each.state[name].to(like.device) for each in students)])
+        for name, like in tracer.model.initial_state().items()
+    }
+
+
+def _row(state: State, index: int) -> State:
+    return {name: each[index : index + 1].clone() for name, each in state.items()}
+
+
+def advanced(tracer: Trained, log: Log, students: Mapping[str, Student]) -> dict[str, Student]:
+    result = {
+        spelt(name): Student(each.tracer, each.state, each.answers, each.unseen)
+        for name, each in students.items()
+    }
+    data, names = tracer.vocabulary.encode(log), log.students.tolist()
+    unseen = np.add.reduceat(
+        np.logical_or(*tracer.vocabulary.unseen(log)).astype(int), log.offsets[:-1]
+    )
+    everyone = [result.setdefault(name, Student(tracer)) for name in names]
+    for group in walking.groups(tracer.model, data.lengths):
+        members = [everyone[i] for i in group]
+        before = np.array([each.position for each in members])
+        steps = walking.walk(
+            tracer.model,
+            data,
+            group,
+            tracer.settings.window,
+            state=_stacked(tracer, members),
+            before=before,
+        )
+        for active, _, _, state, done in steps:
+            for index in np.flatnonzero(done).tolist():
+                members[active[index]].state = _row(state, index)
+    for student, length, count in zip(
+        everyone, data.lengths.tolist(), unseen.tolist(), strict=True
+    ):
+        student.answers += length
+        student.unseen += count
+    return result
+
+
+def write_states(tracer: Trained, students: Mapping[str, Student], path: Path) -> None:
+    files.check_output(path)
+    listed = [[spelt(name), each.answers, each.unseen] for name, each in students.items()]
+    state = _stacked(tracer, list(students.values()))
+    storage.save_tensors(
+        path, "student state", state, {"model": tracer.fingerprint, "students": listed}
+    )
+
+
+def read_states(tracer: Trained, path: Path) -> dict[str, Student]:
+    tensors, facts = storage.load_tensors(path, "student state")
+    if facts["model"] != tracer.fingerprint:
+        raise KtfastError(
+            f"{path} was saved by another model; rebuild the states from the students' answers "
+            "with tracer.advance(log)"
+        )
+    state = {
+        name: tensors[name].to(like.device) for name, like in tracer.model.initial_state().items()
+    }
+    return {
+        name: Student(tracer, _row(state, i), *counts)
+        for i, (name, *counts) in enumerate(facts["students"])
+    }

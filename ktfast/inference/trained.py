@@ -1,0 +1,121 @@
+"""What the ways of using a trained model have in common."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktfast.data.log import Log
+from ktfast.data.options import checked, flag
+from ktfast.data.read import Source, as_log
+from ktfast.data.readers.live import LiveReader
+from ktfast.data.readers.reading import Reading
+from ktfast.data.vocabulary import Vocabulary
+from ktfast.errors import KtfastError, warn
+from ktfast.inference import devices, metrics, storage, walking
+from ktfast.models import model_class, stepping
+from ktfast.models.base import Model, Sizes
+from ktfast.models.settings import Settings
+
+Data: TypeAlias = Log | Source | Sequence[Source]
+
+
+def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
+    """An untrained model on the CPU. The same seed gives the same weights."""
+    items = len(vocabulary.items) if vocabulary.uses_items else 0
+    sizes = Sizes(len(vocabulary.skills) + 1, items + 1, vocabulary.measures)
+    with devices.seeded(settings.seed, devices.CPU):
+        try:
+            return model_class(settings.model)(sizes, **settings.options)
+        except ValueError as error:
+            raise KtfastError(str(error)) from error
+
+
+def origin(log: Log, settings: Settings) -> dict[str, Any]:
+    """What a result records, so that it can be traced."""
+    return {
+        "model": settings.model,
+        "protocol": log.protocol,
+        "data_hash": log.digest,
+        "config": asdict(settings),
+    }
+
+
+class Trained:
+    """A model with its vocabulary, its settings and the record of its training."""
+
+    def __init__(
+        self,
+        model: Model,
+        vocabulary: Vocabulary,
+        settings: Settings,
+        record: dict[str, Any],
+        training_students: NDArray[np.int64],
+    ) -> None:
+        self.model, self.vocabulary, self.settings = (
+            model.eval().requires_grad_(False),
+            vocabulary,
+            settings,
+        )
+        self.record = record  # protocol, reading, data, metrics on validation students, and history
+        self.training_students = training_students  # as `Log.student_keys` gives them
+        self.options: dict[str, Any] = {}  # for reading, over the saved ones
+
+    def __getstate__(self) -> dict[str, Any]:
+        caches = "stepper", "live_reader"
+        return {name: value for name, value in vars(self).items() if name not in caches}
+
+    def read(self, data: Data, **options: Any) -> Log:
+        """A log, read as the training log was, except where `options` say otherwise."""
+        reading = self.record["reading"]
+        options = options if isinstance(data, Log) else self.options | options
+        log = as_log(data, self.record["protocol"], reading, **options)
+        for role in self.vocabulary.lacking(log):
+            column = " + ".join(reading.get("columns", {}).get(role, [role]))
+            warn(
+                f"the model was trained with the column {column!r}, which this log lacks, so its "
+                f"predictions will differ; name the column with {flag(role)}"
+            )
+        if "pass_mark" in reading and "pass_mark" not in log.reading:
+            warn(
+                f"the model was trained with a pass mark of {reading['pass_mark']:g}, but this log "
+                "was read without one; read it with tracer.read"
+            )
+        return log
+
+    def probabilities(self, data: Data) -> NDArray[np.float32]:
+        """For each answer, its chance of being correct given those before.
+
+        The order is the log's, by student and time; `predict` has the input's.
+        """
+        return walking.predict(
+            self.model, self.vocabulary.encode(self.read(data)), self.settings.window
+        )
+
+    def score(self, log: Log, probability: NDArray) -> dict[str, Any]:
+        """Metrics, counts of unseen ids and of training students, and what produced them."""
+        items, skills = self.vocabulary.unseen(log)
+        unseen = {"unseen_items": int(items.sum()), "unseen_skills": int(skills.sum())}
+        known = int(np.isin(log.student_keys(), self.training_students).sum())
+        if log.digest == self.record["data"]["hash"]:  # format 1 did not keep its students
+            known = known or self.record["data"]["training"]["students"]
+        counts = unseen | {"training_students": known}
+        return metrics.score(log.correct, probability) | counts | origin(log, self.settings)
+
+    @cached_property
+    def live_reader(self) -> LiveReader:
+        return LiveReader(Reading(checked(self.options), self.record["reading"]))
+
+    @cached_property
+    def stepper(self) -> stepping.Stepper:
+        return stepping.stepper_for(self.model)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Ties student states to this model. It is saved, so it outlives changes to the format."""
+        return storage.fingerprint(
+            self.model.state_dict(), self.vocabulary.to_json(), asdict(self.settings)
+        )

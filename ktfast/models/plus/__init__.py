@@ -1,0 +1,1 @@
+"""deep-irt-plus, the default model."""

@@ -1,0 +1,1 @@
+"""The machinery that calls the compiled kernels, and registers them with PyTorch."""
