@@ -14,8 +14,12 @@ if TYPE_CHECKING:
     from ktfast.errors import KtfastError, KtfastWarning
     from ktfast.inference.students import Student
     from ktfast.inference.tracer import Tracer, load
+    from ktfast.models.base import Model, Sizes
+    from ktfast.models.batch import Batch
+    from ktfast.models.settings import Bounds, Settings
+    from ktfast.training.contract import check_model
     from ktfast.training.crossval import cross_validate
-    from ktfast.training.fitting import fit
+    from ktfast.training.fitting import TrainingStopped, fit
     from ktfast.training.tuning import tune
 
 __version__ = VERSION
@@ -25,11 +29,18 @@ if not find_spec("ktfast._cpu"):
 
     __path__ = pkgutil.extend_path(__path__, __name__)
 __all__ = [
+    "Batch",
+    "Bounds",
     "KtfastError",
     "KtfastWarning",
     "Log",
+    "Model",
+    "Settings",
+    "Sizes",
     "Student",
     "Tracer",
+    "TrainingStopped",
+    "check_model",
     "cross_validate",
     "fit",
     "load",
@@ -42,11 +53,18 @@ __all__ = [
     "tune",
 ]
 _HOMES = {
+    "Batch": "models.batch",
+    "Bounds": "models.settings",
     "KtfastError": "errors",
     "KtfastWarning": "errors",
     "Log": "data.log",
+    "Model": "models.base",
+    "Settings": "models.settings",
+    "Sizes": "models.base",
     "Student": "inference.students",
     "Tracer": "inference.tracer",
+    "TrainingStopped": "training.fitting",
+    "check_model": "training.contract",
     "cross_validate": "training.crossval",
     "fit": "training.fitting",
     "load": "inference.tracer",

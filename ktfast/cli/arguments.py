@@ -9,11 +9,10 @@ from typing import Any
 from ktfast.data.options import PROTOCOLS, ReadOptions, flag
 from ktfast.models import DEFAULT_MODEL, MODELS
 from ktfast.models.settings import Settings
-from ktfast.training.settings import PRESETS
 from ktfast.version import VERSION
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise ArgumentTypeError(f"expected NAME=VALUE, such as slots=50; got {text!r}")
@@ -32,10 +31,16 @@ def _assignment(text: str) -> tuple[str, Any]:
         "study",
     ):
         raise ArgumentTypeError(f"{name} is not a model option")
+    return name.replace("-", "_"), value
+
+
+def parsed(text: str) -> Any:
+    """A value of --set: a number, true, false, none, a JSON list, or else text."""
+    word = {"true": True, "false": False, "none": None}
     try:
-        return name.replace("-", "_"), json.loads(value.lower())
+        return word[text.lower()] if text.lower() in word else json.loads(text)
     except ValueError:
-        return name.replace("-", "_"), value
+        return text
 
 
 def _add_fields(parser: ArgumentParser, title: str, kind: type) -> None:
@@ -68,6 +73,7 @@ def build_parser() -> ArgumentParser:
         sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         if "saved" in parts:
             sub.add_argument("folder", type=Path, metavar="DIR", help="a saved model")
+            sub.add_argument("--model", metavar="MODULE:CLASS", help="its class, if it is your own")
         if "data" in parts:
             sub.add_argument(
                 "data", nargs="+", metavar="DATA", help="files, or a fetched benchmark"
@@ -82,14 +88,13 @@ def build_parser() -> ArgumentParser:
         if "settings" in parts:
             sub.add_argument(
                 "--model",
-                choices=MODELS,
                 metavar="NAME",
-                help=f"{', '.join(MODELS)} (default {DEFAULT_MODEL})",
+                help=f"{', '.join(MODELS)}, or package.module:Class (default {DEFAULT_MODEL})",
             )
             sub.add_argument(
                 "--preset",
-                choices=PRESETS,
-                help="the paper's deltas, rounds and lags for deep-irt-hn",
+                metavar="NAME",
+                help="a named set of the model's options, such as assist2009 for deep-irt-hn",
             )
             _add_fields(sub, "training (`ktfast info` lists the defaults)", Settings)
         if {"settings", "set"} & set(parts):

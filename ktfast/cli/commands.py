@@ -11,14 +11,14 @@ import pandas as pd
 
 import ktfast
 from ktfast import files
-from ktfast.cli.arguments import given
+from ktfast.cli.arguments import given, parsed
 from ktfast.data import export
 from ktfast.data import fetch as downloads
 from ktfast.data.log import Log
 from ktfast.data.options import ReadOptions
 from ktfast.data.read import expanded
 from ktfast.errors import KtfastError, KtfastWarning
-from ktfast.models import DEFAULT_MODEL
+from ktfast.models import DEFAULT_MODEL, ModelSpec
 from ktfast.models.settings import Settings, protocol_notice
 
 if TYPE_CHECKING:
@@ -34,18 +34,20 @@ def _read(arguments: Namespace) -> Log:
     return ktfast.read_log(arguments.data, protocol, **given(arguments, ReadOptions))
 
 
-def _settings(arguments: Namespace) -> dict[str, Any]:
-    return (
-        given(arguments, Settings)
-        | dict(arguments.set)
-        | ({"preset": arguments.preset} if arguments.preset else {})
-    )
+def _settings(arguments: Namespace, model: ModelSpec) -> dict[str, Any]:
+    from ktfast.training.settings import options_of
+    from ktfast.training.validation import takes
+
+    texts = {name for name, each in options_of(model).items() if takes(each.annotation, str)}
+    options = {name: text if name in texts else parsed(text) for name, text in arguments.set}
+    preset = {"preset": arguments.preset} if arguments.preset else {}
+    return given(arguments, Settings) | options | preset
 
 
 def _load(arguments: Namespace) -> "Tracer":
     from ktfast.inference import devices
 
-    tracer = ktfast.load(arguments.folder, arguments.device)
+    tracer = ktfast.load(arguments.folder, arguments.device, model=arguments.model)
     _tell(f"{tracer.settings.model} on {devices.describe(tracer.model.device)}")
     if notice := protocol_notice(tracer.record["protocol"], tracer.settings):
         _tell(notice)
@@ -90,18 +92,19 @@ def _write(arguments: Namespace, frame: pd.DataFrame) -> None:
 def train(arguments: Namespace) -> None:
     from ktfast.training import fitting, processes
 
-    start = ktfast.load(arguments.start, "cpu") if arguments.start else None
+    start = ktfast.load(arguments.start, "cpu", model=arguments.model) if arguments.start else None
+    model = start.settings.kind if start else arguments.model or DEFAULT_MODEL
     log = fitting.read_for(
         arguments.data, arguments.protocol, start, **given(arguments, ReadOptions)
     )
     tracer = ktfast.fit(
         log,
-        arguments.model,
+        model,
         start=start,
         out=arguments.out,
         overwrite=arguments.overwrite,
         device=arguments.device,
-        **_settings(arguments),
+        **_settings(arguments, model),
     )
     if processes.rank_and_count()[0] == 0:
         scores = tracer.record["metrics"] | {"protocol": log.protocol}
@@ -120,7 +123,7 @@ def cv(arguments: Namespace) -> None:
         arguments.model or DEFAULT_MODEL,
         fold=arguments.fold,
         device=arguments.device,
-        **_settings(arguments),
+        **_settings(arguments, arguments.model or DEFAULT_MODEL),
     )
     lines = [
         _scores(f"fold {each['fold']} {side}", scores)
@@ -212,7 +215,7 @@ def tune(arguments: Namespace) -> None:
         trials=arguments.trials,
         study=arguments.study,
         device=arguments.device,
-        **_settings(arguments),
+        **_settings(arguments, arguments.model or DEFAULT_MODEL),
     )
     flags = " ".join(f"--set {name}={value}" for name, value in best["settings"].items())
     _print(
@@ -258,7 +261,7 @@ def reproduce(arguments: Namespace) -> None:
             arguments.stages,
             arguments.match,
             arguments.device,
-            dict(arguments.set),
+            {name: parsed(text) for name, text in arguments.set},
         )
     )
 

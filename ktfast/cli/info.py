@@ -1,7 +1,7 @@
 """`ktfast info`: the build, the devices, the models' defaults, and a check of the kernels."""
 
 import platform
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 
@@ -9,7 +9,7 @@ import ktfast
 from ktfast.errors import KtfastError
 from ktfast.inference import devices
 from ktfast.models import DEFAULT_MODEL, MODELS, model_class
-from ktfast.models.settings import Settings
+from ktfast.models.settings import training_defaults
 from ktfast.ops import verify
 from ktfast.ops.kernels import backends, first_use
 from ktfast.training.settings import model_options
@@ -54,14 +54,11 @@ def show() -> None:
         print(f"runs on:      {devices.describe(devices.choose())}")
     except KtfastError as error:
         print(f"runs on:      {error}")
-    common = {
-        name: value
-        for name, value in asdict(Settings()).items()
-        if name not in ("model", "options")
-    }
-    print(f"\ntraining defaults: model={DEFAULT_MODEL} {_pairs(common)}")
+    print(f"\ntraining defaults: model={DEFAULT_MODEL} {_pairs(training_defaults())}")
     for name in MODELS:
-        print(f"  {name:<14}{_pairs(model_options(name) | model_class(name).training_defaults)}")
+        kind = model_class(name)
+        own = model_options(kind) | kind.training_defaults | {"item_decay": kind.item_decay}
+        print(f"  {name:<14}{_pairs(own)}")
 
 
 def check() -> None:

@@ -17,10 +17,10 @@ from ktfast.data.readers.live import spelt
 from ktfast.data.skill_sets import SkillSets
 from ktfast.errors import KtfastError, warn
 from ktfast.inference import mastery, storage, walking
+from ktfast.inference.live import Answer, Outlook
 from ktfast.inference.trained import Trained
 from ktfast.models.base import State, most_students, select
 from ktfast.models.batch import single_answers
-from ktfast.models.stepping import Answer
 
 Id = str | int
 Skills = Id | list[Id] | tuple[Id, ...] | set[Id]
@@ -38,6 +38,7 @@ class Student:
         self.tracer, self.state = tracer, state or tracer.model.initial_state()
         self.answers = answers
         self.unseen = unseen  # how many of them named an item or skill that training did not see
+        self._outlook: Outlook | None = None
 
     def __repr__(self) -> str:
         return f"Student({self.answers} answers)"
@@ -47,35 +48,27 @@ class Student:
         """The answers behind the state, which restarts if the model has a window."""
         return walking.in_window(self.answers, self.tracer.settings.window)
 
-    def _names(self, item: Id | None, skill: Skills | None) -> tuple[str, str]:
-        """A model that has never seen an item takes a lone id as the skill."""
-        reader, vocabulary = self.tracer.live_reader, self.tracer.vocabulary
-        if skill is None and not (vocabulary.by_item or len(vocabulary.items)):
-            item, skill = None, item
-        return reader.item(item), reader.skills(skill)
-
     def _answer(
-        self, item: Id | None, skill: Skills | None, correct: int, **measures: Any
+        self, item: Id | None, skill: Skills | None, **measures: Any
     ) -> tuple[Answer, bool]:
         """The answer in the model's numbers, and whether it has an id that training did not see."""
-        reader, vocabulary = self.tracer.live_reader, self.tracer.vocabulary
         known = {
-            name: reader.measure(name, measures[name])
-            for name in vocabulary.measures
+            name: self.tracer.live_reader.measure(name, measures[name])
+            for name in self.tracer.vocabulary.measures
             if measures.get(name) is not None
         }
-        names = self._names(item, skill)
-        if unseen := vocabulary.unseen_in(*names):
+        number, skills, unseen = self.tracer.question(item, skill)
+        if unseen:
             warn(f"training did not see {unseen}, so the trained stand-in is used")
-        return Answer(*vocabulary.question(*names), correct, known), bool(unseen)
+        return Answer(number, skills, known), bool(unseen)
 
     def predict(
         self, item: Id | None = None, skill: Skills | None = None, *, time: Any = None
     ) -> float:
         """The probability of a correct answer. The state does not change."""
-        answer, _ = self._answer(item, skill, 0, time=time)
-        logit = self.tracer.stepper.logit(self.state, self.position, answer)
-        return 0.5 + 0.5 * math.tanh(logit / 2)
+        answer, _ = self._answer(item, skill, time=time)
+        self._outlook = outlook = self.tracer.live.outlook(self.state, self.position, answer)
+        return 0.5 + 0.5 * math.tanh(outlook.logit / 2)
 
     def update(
         self,
@@ -91,17 +84,18 @@ class Student:
     ) -> None:
         """Takes in an answer. A bool, a datetime and a timedelta mean the same to every model."""
         tracer = self.tracer
+        outcome = tracer.live_reader.outcome(correct)
         answer, unseen = self._answer(
             item,
             skill,
-            tracer.live_reader.outcome(correct),
             time=time,
             response_time=response_time,
             attempts=attempts,
             hints=hints,
             first_action=first_action,
         )
-        self.state = tracer.stepper.after(self.state, self.position, answer)
+        self.state = tracer.live.after(self.state, self.position, answer, outcome, self._outlook)
+        self._outlook = None
         self.answers += 1
         self.unseen += unseen
         if self.position == 0:
@@ -125,7 +119,8 @@ class Student:
         if candidates is None:
             candidates = (vocabulary.items if len(vocabulary.items) else vocabulary.skills).tolist()
         names = [
-            self._names(*each if isinstance(each, tuple) else (each, None)) for each in candidates
+            self.tracer.names(*each if isinstance(each, tuple) else (each, None))
+            for each in candidates
         ]
         questions = [vocabulary.question(*each) for each in names]
         if unseen := [*filter(None, (vocabulary.unseen_in(*each) for each in names))]:

@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from ktfast.errors import KtfastError, warn
 from ktfast.inference import devices, mastery, storage
 from ktfast.inference.students import Student, advanced, read_states, write_states
 from ktfast.inference.trained import Data, Trained, build_model
+from ktfast.models import ModelSpec, saved_class
 from ktfast.models.settings import Settings
 
 SAVE_WAIT = 20  # seconds, for another save into the same folder
@@ -132,23 +132,29 @@ class Tracer(Trained):
         """`save`, for a caller that holds the folder's lock."""
         facts = {
             "fingerprint": self.fingerprint,
-            "config": asdict(self.settings),
+            "config": self.settings.to_json(),
             "record": self.record,
         }
         tensors = self.model.state_dict() | {_STUDENTS: torch.from_numpy(self.training_students)}
         storage.save_model(folder, facts, tensors, self.vocabulary.to_json())
 
 
-def load(path: str | os.PathLike, device: devices.Device = None) -> Tracer:
-    """Opens a saved model, whichever device it was trained on."""
+def load(
+    path: str | os.PathLike, device: devices.Device = None, *, model: "ModelSpec | None" = None
+) -> Tracer:
+    """Opens a saved model, whichever device it was trained on.
+
+    `model` is its class, if that is your own and no entry point registers it.
+    """
     with storage.reading(Path(path)):
         facts, weights, saved = storage.load_model(Path(path))
-        settings, vocabulary = Settings(**facts["config"]), Vocabulary.from_json(saved)
-        model = build_model(settings, vocabulary)
+        kind = saved_class(facts["config"]["model"], model)
+        settings, vocabulary = Settings(**facts["config"], kind=kind), Vocabulary.from_json(saved)
+        network = build_model(settings, vocabulary)
         students = weights.pop(_STUDENTS, torch.zeros(0, dtype=torch.int64)).numpy()
-        model.load_state_dict(weights)
+        network.load_state_dict(weights)
         record, fingerprint = facts["record"], facts["fingerprint"]
-    tracer = Tracer(model.to(devices.choose(device)), vocabulary, settings, record, students)
+    tracer = Tracer(network.to(devices.choose(device)), vocabulary, settings, record, students)
     tracer.fingerprint = fingerprint
     if not record["finished"]:
         warn(

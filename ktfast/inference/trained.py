@@ -1,8 +1,7 @@
 """What the ways of using a trained model have in common."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,11 +15,12 @@ from ktfast.data.readers.reading import Reading
 from ktfast.data.vocabulary import Vocabulary
 from ktfast.errors import KtfastError, warn
 from ktfast.inference import devices, metrics, storage, walking
-from ktfast.models import model_class, stepping
+from ktfast.inference.live import Live
 from ktfast.models.base import Model, Sizes
 from ktfast.models.settings import Settings
 
 Data: TypeAlias = Log | Source | Sequence[Source]
+_PLAIN_IDS = {str, int, type(None)}
 
 
 def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
@@ -29,9 +29,12 @@ def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
     sizes = Sizes(len(vocabulary.skills) + 1, items + 1, vocabulary.measures)
     with devices.seeded(settings.seed, devices.CPU):
         try:
-            return model_class(settings.model)(sizes, **settings.options)
+            model = settings.kind(sizes, **settings.options)
         except ValueError as error:
             raise KtfastError(str(error)) from error
+    if next(model.parameters(), None) is None:
+        raise KtfastError(f"{settings.model} has no parameters, and a model needs at least one")
+    return model
 
 
 def origin(log: Log, settings: Settings) -> dict[str, Any]:
@@ -40,7 +43,7 @@ def origin(log: Log, settings: Settings) -> dict[str, Any]:
         "model": settings.model,
         "protocol": log.protocol,
         "data_hash": log.digest,
-        "config": asdict(settings),
+        "config": settings.to_json(),
     }
 
 
@@ -65,7 +68,7 @@ class Trained:
         self.options: dict[str, Any] = {}  # for reading, over the saved ones
 
     def __getstate__(self) -> dict[str, Any]:
-        caches = "stepper", "live_reader"
+        caches = "live", "live_reader", "_known_question"
         return {name: value for name, value in vars(self).items() if name not in caches}
 
     def read(self, data: Data, **options: Any) -> Log:
@@ -105,17 +108,36 @@ class Trained:
         counts = unseen | {"training_students": known}
         return metrics.score(log.correct, probability) | counts | origin(log, self.settings)
 
+    def names(self, item: Any, skill: Any) -> tuple[str, str]:
+        """As the reader spells them. A model that has seen no item takes a lone id as the skill."""
+        if skill is None and not (self.vocabulary.by_item or len(self.vocabulary.items)):
+            item, skill = None, item
+        return self.live_reader.item(item), self.live_reader.skills(skill)
+
+    def question(self, item: Any, skill: Any) -> tuple[int, tuple[int, ...], str | None]:
+        """The item's number, the skills', and in words any id that training did not see."""
+        is_plain = type(item) in _PLAIN_IDS and type(skill) in _PLAIN_IDS
+        return (self._known_question if is_plain else self._question)(item, skill)
+
+    def _question(self, item: Any, skill: Any) -> tuple[int, tuple[int, ...], str | None]:
+        names = self.names(item, skill)
+        return *self.vocabulary.question(*names), self.vocabulary.unseen_in(*names)
+
+    @cached_property
+    def _known_question(self) -> Callable[..., tuple[int, tuple[int, ...], str | None]]:
+        return lru_cache(1 << 16)(self._question)
+
     @cached_property
     def live_reader(self) -> LiveReader:
         return LiveReader(Reading(checked(self.options), self.record["reading"]))
 
     @cached_property
-    def stepper(self) -> stepping.Stepper:
-        return stepping.stepper_for(self.model)
+    def live(self) -> Live:
+        return Live(self.model)
 
     @cached_property
     def fingerprint(self) -> str:
         """Ties student states to this model. It is saved, so it outlives changes to the format."""
         return storage.fingerprint(
-            self.model.state_dict(), self.vocabulary.to_json(), asdict(self.settings)
+            self.model.state_dict(), self.vocabulary.to_json(), self.settings.to_json()
         )

@@ -15,6 +15,7 @@ from ktfast.arrays import cut, ranges
 from ktfast.errors import KtfastError
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
+from ktfast.models.settings import Count, Share
 from ktfast.ops.attention import monotonic_attention
 from ktfast.ops.dense import Dropout, Linear
 
@@ -56,18 +57,18 @@ class Akt(Model):
         "window": WINDOW,
         "learning_rate": 0.0005,
         "batch_size": 12,
-        "item_decay": 0.03,  # the layers above can scale up whatever a weak penalty shrinks
     }
+    item_decay = 0.03  # the layers above can scale up whatever a weak penalty shrinks
     search: ClassVar = {"dim": (64, 128, 256), "heads": (4, 8), "dropout": (0.05, 0.1, 0.2)}
     window = WINDOW
 
     def __init__(
         self,
         sizes: Sizes,
-        dim: int = 128,
-        heads: int = 4,
-        feed_forward: int = 256,
-        dropout: float = 0.05,
+        dim: Count = 128,
+        heads: Count = 4,
+        feed_forward: Count = 256,
+        dropout: Share = 0.05,
     ) -> None:
         super().__init__()
         if dim % heads:
@@ -76,10 +77,8 @@ class Akt(Model):
         self.outcome = id_table(2, dim, 0.5)
         self.item_difficulty = id_table(sizes.items, 1) if sizes.items > 1 else None
         if sizes.items > 1:
-            self.skill_variation, self.outcome_variation = (
-                id_table(sizes.skills, dim, 0.3),
-                id_table(2, dim, 0.3),
-            )
+            self.skill_variation = id_table(sizes.skills, dim, 0.3)
+            self.outcome_variation = id_table(2, dim, 0.3)
             self.shared_variation = id_table(1, dim, 2.0)
         self.knowledge_encoder = MonotonicLayer(dim, heads, feed_forward, dropout, strict=False)
         self.question_encoder = MonotonicLayer(dim, heads, 0, dropout, strict=False)
@@ -94,15 +93,16 @@ class Akt(Model):
     def initial_state(self) -> State:
         return {"window": self.skill.new_zeros(1, WINDOW, 2 * self.skill.shape[1])}
 
+    def varied(self, variation: Tensor) -> Tensor:
+        return variation + self.shared_variation
+
     def embed(self, batch: Batch) -> Tensor:
         """The question's and the answer's embeddings, side by side."""
-        question = batch.by_skills(batch.skill_mean(self.skill))
+        question = batch.per_skills(self.skill)
         answer = embedding(batch.outcomes, self.outcome)
         if self.item_difficulty is not None:
-            difficulty = batch.by_item(embedding(batch.items, self.item_difficulty))
-            question = question + difficulty * batch.by_skills(
-                batch.skill_mean(self.skill_variation) + self.shared_variation
-            )
+            difficulty = batch.per_item(self.item_difficulty)
+            question = question + difficulty * batch.per_skills(self.skill_variation, self.varied)
             answer = answer + difficulty * embedding(batch.outcomes, self.outcome_variation)
         return torch.cat([question, question + answer], 1)
 

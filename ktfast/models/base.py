@@ -13,26 +13,58 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.models.batch import Batch, single_answers, to_device
 
 State = dict[str, Tensor]  # each tensor has a row for each student
-STATE_BYTES = 1 << 26
+STATE_BYTES, LEAST_BYTES = 1 << 26, 16  # for all students at once, and counted for each
 
 
 class Sizes(NamedTuple):
-    skills: int  # counting the stand-in for unseen ones, as does `items`
-    items: int  # 1 when the model is to ignore items
+    """What a model's constructor is told about the data.
+
+    Attributes:
+        skills: Rows that a table of skills needs, counting row 0 for unseen ones.
+        items: The same for items. It is 1 when there are none, or the model is to ignore them.
+        measures: The names that `Batch.measure` has values for.
+    """
+
+    skills: int
+    items: int
     measures: tuple[str, ...] = ()
 
 
 class Model(nn.Module):
-    """A constructor takes `Sizes` and then the model's options, as keywords with defaults.
+    """The base of every model. A subclass needs a constructor, `initial_state` and `forward`.
+
+    The constructor takes `Sizes` and then the model's options, as keywords with defaults. Given
+    values are checked against their annotations, and must be such as JSON can hold.
 
     A tensor with an entry for each skill or item has that as its first dimension, so that a saved
-    model can take on new ids. Parameters named `item_*` get the trainer's `item_decay`.
+    model can take on new ids. Parameters named `item_*` get the penalty `item_decay`.
+
+    Attributes:
+        training_defaults: Values that replace the defaults of `Settings`.
+        item_decay: The penalty on items' parameters, where each item has enough answers.
+        search: For `tune`, the values to try for each option.
+        has_memory: Whether it has `latent`.
+        window: Its state restarts after this many answers; 0 never does.
     """
 
-    training_defaults: ClassVar[dict[str, Any]] = {}  # overrides of `Settings`
-    search: ClassVar[dict[str, tuple[Any, ...]]] = {}  # the options that `ktfast tune` tries
-    has_memory: ClassVar[bool] = False  # whether it has `latent`
-    window: ClassVar[int] = 0  # its state restarts after this many answers; 0 never does
+    training_defaults: ClassVar[dict[str, Any]] = {}
+    item_decay: ClassVar[float] = 1e-4
+    search: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    has_memory: ClassVar[bool] = False
+    window: ClassVar[int] = 0
+
+    def __init_subclass__(cls) -> None:
+        # A parent's shortcut for mastery would pass a new `forward` by.
+        def owner(name: str) -> int:
+            return next(i for i, each in enumerate(cls.__mro__) if name in vars(each))
+
+        if owner("forward") < owner("probe"):
+            cls.probe = Model.probe  # type: ignore[method-assign]
+
+    @classmethod
+    def presets(cls, has_items: bool) -> dict[str, dict[str, Any]]:
+        """Named sets of options and settings, for `preset=`."""
+        return {}
 
     @property
     def device(self) -> torch.device:
@@ -45,8 +77,8 @@ class Model(nn.Module):
         """
 
     def initial_state(self) -> State:
-        """The state of one student who has answered nothing."""
-        raise NotImplementedError
+        """The state of one student who has answered nothing: tensors whose first size is 1."""
+        return {}
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         """Each answer's logit `[L]` from what came before it, and the state after the last ones."""
@@ -79,7 +111,7 @@ class Model(nn.Module):
 def most_students(state: State) -> int:
     """How many students' states of this kind to hold at once."""
     size = sum(math.prod(each.shape[1:]) * each.element_size() for each in state.values())
-    return max(STATE_BYTES // size, 1)
+    return max(STATE_BYTES // max(size, LEAST_BYTES), 1)
 
 
 def select(state: State, students: NDArray) -> State:

@@ -1,6 +1,8 @@
 """A packed batch: stretches of several students' histories, one after another."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,10 +24,20 @@ def to_device(array: NDArray | Tensor, device: torch.device) -> Tensor:
 
 
 class Batch:
-    """B students and L answers. Arrays are on the host; tensors are made on first use.
+    """Stretches of B students' histories, one after another: L answers in all, with no padding.
 
-    Models work out what they can once for each of the batch's K distinct sets of skills and J
-    distinct items, and then spread it over the answers with `by_skills` and `by_item`.
+    `len(batch)` is L. Arrays are on the host, and tensors are on the model's device unless said
+    otherwise. Skills and items are numbered from 1, and 0 is any that training did not see.
+
+    The three `per_` methods look each answer's ids up in a table, and can apply a function `then`
+    on the way. That runs once for each distinct id, and in online use its results are remembered,
+    so it must treat rows independently and depend only on the weights. It may return a tuple.
+
+    Attributes:
+        lengths: `[B]`, an array: each student's count of answers here, at least 1.
+        positions: `[B]`, an array: how many answers each student's state has already seen.
+        correct: `[L]`, an array of 0 and 1.
+        item: `[L]`, an array of the items' numbers.
     """
 
     def __init__(
@@ -37,8 +49,7 @@ class Batch:
         device: torch.device,
     ) -> None:
         self.data, self.device = data, device
-        self.lengths = lengths  # [B], each at least 1
-        self.positions = positions  # [B]: how many answers each student's state has seen
+        self.lengths, self.positions = lengths, positions
         self.rows = ranges(starts, lengths)  # [L], in `data`
         self.correct = data.correct[self.rows].astype(np.int64)
         self.item = data.item[self.rows]
@@ -47,6 +58,7 @@ class Batch:
         return len(self.rows)
 
     def tensor(self, array: NDArray) -> Tensor:
+        """The array on the model's device, with float64 as float32."""
         return to_device(
             array.astype(np.float32) if array.dtype == np.float64 else array, self.device
         )
@@ -67,15 +79,51 @@ class Batch:
         return ranges(np.zeros_like(self.lengths), self.lengths)
 
     @cached_property
+    def counts(self) -> Tensor:
+        """`lengths` as a tensor on the host, as ktfast's layers take them."""
+        return torch.from_numpy(self.lengths)
+
+    @cached_property
+    def outcomes(self) -> Tensor:
+        """`correct`, as a tensor."""
+        return self.tensor(self.correct)
+
+    @property
+    def skill_set(self) -> NDArray:
+        return self.data.skill_set[self.rows]
+
+    @property
+    def skill_sets(self) -> SkillSets:
+        return self.data.skill_sets
+
+    @cached_property
     def skills(self) -> SkillSets:
         """A set for each answer."""
-        return self.data.skill_sets.take(self.data.skill_set[self.rows])
+        return self.skill_sets.take(self.skill_set)
+
+    def per_skills(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
+        """`[L, D]` from `table [skills, D]`: the mean over each answer's skills."""
+        return _spread(self._skills[2], self._skill_means(table), then)
+
+    def per_outcome(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
+        """`per_skills` for `table [skills, 2 * D]`, with halves for wrong and right answers."""
+        rows = self._skill_means(table).view(-1, table.shape[1] // 2)
+        return _spread(self.outcomes.add(self._skills[2], alpha=2), rows, then)
+
+    def per_item(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
+        """`[L, D]` from `table [items, D]`."""
+        items, which = self._items
+        return _spread(which, embedding(items, table), then)
+
+    def once(self, work_out: Callable[[], Any]) -> Any:
+        """`work_out()`: tensors that depend only on the weights, which online use remembers."""
+        return work_out()
 
     @cached_property
     def _skills(self) -> tuple[Tensor, Tensor | None, Tensor]:
         """The distinct sets' members, their starts if any has several, and each answer's set."""
-        distinct, which = _distinct(self.data.skill_set[self.rows])
-        sets = self.data.skill_sets.take(distinct)
+        distinct, which = _distinct(self.skill_set)
+        sets = self.skill_sets.take(distinct)
         starts = self.tensor(sets.starts) if len(sets.members) > len(distinct) else None
         return self.tensor(sets.members), starts, self.tensor(which)
 
@@ -84,34 +132,18 @@ class Batch:
         items, which = _distinct(self.item)
         return self.tensor(items.astype(np.int64)), self.tensor(which)
 
-    @cached_property
-    def outcomes(self) -> Tensor:
-        """`correct`, as a tensor."""
-        return self.tensor(self.correct)
-
-    @property
-    def items(self) -> Tensor:
-        """`[J]`"""
-        return self._items[0]
-
-    def skill_mean(self, table: Tensor) -> Tensor:
-        """`[skills, D]` averaged over each distinct set: `[K, D]`."""
+    def _skill_means(self, table: Tensor) -> Tensor:
         members, starts, _ = self._skills
         if starts is None:
             return embedding(members, table)
         return embedding_bag(members, table, starts, mode="mean")
 
-    def by_skills(self, table: Tensor) -> Tensor:
-        """`[K, D]` to `[L, D]`."""
-        return embedding(self._skills[2], table)
 
-    def by_skills_and_outcome(self, table: Tensor) -> Tensor:
-        """`[K, 2, D]`, for a wrong and a right answer, to `[L, D]`."""
-        return embedding(self.outcomes.add(self._skills[2], alpha=2), table.flatten(0, 1))
-
-    def by_item(self, table: Tensor) -> Tensor:
-        """`[J, D]` to `[L, D]`."""
-        return embedding(self._items[1], table)
+def _spread(which: Tensor, rows: Tensor, then: Callable[[Tensor], Any] | None) -> Any:
+    result = rows if then is None else then(rows)
+    if isinstance(result, tuple):
+        return tuple(embedding(which, each) for each in result)
+    return embedding(which, result)
 
 
 def _distinct(ids: NDArray) -> tuple[NDArray, NDArray]:

@@ -10,6 +10,7 @@ from ktfast.arrays import ranges
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, Tally, log_bins
+from ktfast.models.settings import Count, Share
 from ktfast.ops import precision
 
 GAP_BINS, COUNT_BINS = 24, 10
@@ -83,39 +84,37 @@ class Recurrent(Model):
         """Further inputs about each answer. The LSTM shows them only to later predictions."""
         return []
 
+    def gaps_and_counts(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+        """One-hot: the gap since each skill, its count of answers, and the gap since any."""
+        assert self.tally
+        practice = Practice(batch, self.tally.cells)
+        past, state = self.tally(practice, state)
+        since_skill = log_bins(past.since_skill, GAP_BINS)
+        count = log_bins(past.outcomes.sum(1), COUNT_BINS)
+        since_answer = log_bins(past.since_answer, GAP_BINS)
+        on_skills = practice.mean(np.hstack([since_skill, count]))
+        return batch.tensor(np.hstack([on_skills, since_answer])), state
+
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        value = batch.by_skills_and_outcome(
-            batch.skill_mean(self.skill_value).unflatten(1, (2, -1))
-        )  # (1)
+        value = batch.per_outcome(self.skill_value)  # (1)
         forgetting: list[Tensor] = []
         tallied: State = {}
         if self.tally:
-            practice = Practice(batch, self.tally.cells)
-            past, tallied = self.tally(practice, state)
-            on_skill = np.hstack(
-                [log_bins(past.since_skill, GAP_BINS), log_bins(past.outcomes.sum(1), COUNT_BINS)]
-            )
-            forgetting = [
-                batch.tensor(
-                    np.hstack([practice.mean(on_skill), log_bins(past.since_answer, GAP_BINS)])
-                )
-            ]
-            on_input, on_output = (1 + forgetting[0] @ self.forget).tensor_split(
-                [value.shape[1]], 1
-            )
+            features, tallied = self.gaps_and_counts(batch, state)
+            forgetting = [features]
+            on_input, on_output = (1 + features @ self.forget).tensor_split([value.shape[1]], 1)
             value = value * on_input  # (2)
-        hidden, state = run_lstm(
-            self.lstm, batch, torch.cat([value, *forgetting, *self.describe(batch)], 1), state
-        )  # (3)
+        inputs = torch.cat([value, *forgetting, *self.describe(batch)], 1)
+        hidden, state = run_lstm(self.lstm, batch, inputs, state)  # (3)
         hidden = self.dropout(hidden * on_output if self.tally else hidden)
-        own = batch.by_skills(batch.skill_mean(self.skill_output))
+        own = batch.per_skills(self.skill_output)
         shared = self.shared_output(torch.cat([hidden, *forgetting], 1))[:, 0]
         return (hidden * own[:, :-1]).sum(1) + own[:, -1] + shared, state | tallied
 
 
 class Dkt(Recurrent):
     def __init__(
-        self, sizes: Sizes, hidden: int = 200, dim: int = 64, dropout: float = 0.4
+        self, sizes: Sizes, hidden: Count = 200, dim: Count = 64, dropout: Share = 0.4
     ) -> None:
         super().__init__(sizes, hidden, dim, dropout, forgetting=False)
 
@@ -124,6 +123,6 @@ class DktForget(Recurrent):
     """Adds the gaps since the same skill and since the last answer, and the count of attempts."""
 
     def __init__(
-        self, sizes: Sizes, hidden: int = 200, dim: int = 64, dropout: float = 0.4
+        self, sizes: Sizes, hidden: Count = 200, dim: Count = 64, dropout: Share = 0.4
     ) -> None:
         super().__init__(sizes, hidden, dim, dropout, forgetting=True)

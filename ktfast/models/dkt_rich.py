@@ -9,6 +9,7 @@ from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.dkt import Recurrent
 from ktfast.models.practice import log_bins
+from ktfast.models.settings import Count, Share
 
 BINS = {"response_time": 12, "attempts": 6, "hints": 5, "first_action": 4}
 WIDTH = 3 * sum(BINS.values())  # alone, and crossed with a wrong and a right answer
@@ -27,9 +28,9 @@ class DktRich(Recurrent):
     def __init__(
         self,
         sizes: Sizes,
-        hidden: int = 200,
-        dim: int = 64,
-        dropout: float = 0.4,
+        hidden: Count = 200,
+        dim: Count = 64,
+        dropout: Share = 0.4,
         forgetting: bool = True,
     ) -> None:
         super().__init__(sizes, hidden, dim, dropout, forgetting, described=WIDTH // 2)

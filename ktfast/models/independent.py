@@ -8,8 +8,21 @@ from torch import Tensor, nn
 from ktfast.models.base import Sizes, State
 from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
+from ktfast.models.settings import Amount, Count, Whole
 from ktfast.nn import ABILITY_SCALE, HyperMemory, KeyValueMemory
-from ktfast.ops import checks
+from ktfast.ops import checks, reference
+from ktfast.ops.kernels import hyper
+from ktfast.ops.scans import hyper_scan_stacked
+
+# Section V-C: delta1 and delta2, then rounds and lags with skills alone, and with items too.
+PRESETS = {
+    "assist2009": (1.5, 1.5, (3, 1), (6, 1)),
+    "assist2015": (1.5, 1.5, (3, 0), (3, 0)),
+    "assist2017": (1.5, 1.5, (2, 0), (6, 1)),
+    "statics2011": (1.0, 1.7, (2, 0), (2, 0)),
+    "junyi": (1.0, 1.0, (2, 1), (2, 1)),
+    "eedi": (1.0, 1.0, (2, 0), (2, 0)),
+}
 
 
 def _tanh_layers(*widths: int) -> list[nn.Module]:
@@ -31,29 +44,23 @@ class IndependentNetworks(MemoryModel):
         def difficulty_network() -> nn.Module:
             return nn.Sequential(*_tanh_layers(key_dim, *[hidden] * depth), nn.Linear(hidden, 1))
 
-        self.student = nn.Sequential(
-            *_tanh_layers(*[memory.dim] * (depth - 1), memory.slots)
-        )  # (21)
-        self.of_item = None if self.item_key is None else difficulty_network()  # (14 to 16)
-        self.of_skill = difficulty_network()  # (17 to 19)
+        self.student = nn.Sequential(*_tanh_layers(*[memory.dim] * (depth - 1), memory.slots))
+        self.of_item = None if self.item_key is None else difficulty_network()
+        self.of_skill = difficulty_network()
 
-    def skill_term(self, key: Tensor) -> Tensor:
-        return self.of_skill(key)
+    def difficulty(self, questions: Batch) -> Tensor:
+        difficulty = questions.per_skills(self.skill_key, self.of_skill)  # (17 to 19)
+        if self.item_key is not None:
+            difficulty = difficulty + questions.per_item(self.item_key, self.of_item)  # (14 to 16)
+        return difficulty.squeeze(1)
 
-    def item_term(self, key: Tensor) -> Tensor:
-        assert self.of_item is not None
-        return self.of_item(key)
-
-    def head(self, read: Tensor, weights: Tensor, term: Tensor) -> Tensor:
-        ability = (weights * self.student(read)).sum(-1)  # (22)
-        return ABILITY_SCALE * ability - term[..., 0]  # (23)
+    def predict(self, batch: Batch, read: Tensor, weights: Tensor) -> Tensor:
+        ability = (weights * self.student(read)).sum(-1)  # (21, 22)
+        return ability.mul_(ABILITY_SCALE).sub_(self.difficulty(batch))  # (23)
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
         layers = super().latent(batch, state)
         return layers | {"ability on each latent skill": self.student(layers["read"])}
-
-    def difficulty(self, questions: Batch) -> Tensor:
-        return self.terms(questions, self.skill_tables(questions))[:, 0]
 
 
 class DeepIrtDi(IndependentNetworks):
@@ -65,11 +72,11 @@ class DeepIrtDi(IndependentNetworks):
     def __init__(
         self,
         sizes: Sizes,
-        slots: int = 50,
-        dim: int = 100,
-        key_dim: int = 50,
-        hidden: int = 50,
-        depth: int = 2,
+        slots: Count = 50,
+        dim: Count = 100,
+        key_dim: Count = 50,
+        hidden: Count = 50,
+        depth: Count = 2,
     ) -> None:
         super().__init__(sizes, KeyValueMemory(slots, dim), key_dim, hidden, depth)
 
@@ -77,6 +84,7 @@ class DeepIrtDi(IndependentNetworks):
 class DeepIrtHn(IndependentNetworks):
     """On the hypernetwork (section IV)."""
 
+    memory: HyperMemory
     search: ClassVar = {
         "slots": (10, 20, 50),
         "rounds": (1, 2, 3, 6),
@@ -88,16 +96,48 @@ class DeepIrtHn(IndependentNetworks):
     def __init__(
         self,
         sizes: Sizes,
-        slots: int = 20,
-        dim: int = 50,
-        key_dim: int = 50,
-        hidden: int = 50,
-        depth: int = 2,
-        rounds: int = 2,
-        delta1: float = 1.5,
-        delta2: float = 1.5,
-        lags: int = 0,
+        slots: Count = 20,
+        dim: Count = 50,
+        key_dim: Count = 50,
+        hidden: Count = 50,
+        depth: Count = 2,
+        rounds: Whole = 2,
+        delta1: Amount = 1.5,
+        delta2: Amount = 1.5,
+        lags: Whole = 0,
     ) -> None:
         super().__init__(
             sizes, HyperMemory(slots, dim, rounds, (delta1, delta2), lags), key_dim, hidden, depth
         )
+
+    @classmethod
+    def presets(cls, has_items: bool) -> dict[str, dict[str, Any]]:
+        names = "delta1", "delta2", "rounds", "lags"
+        return {
+            data: dict(zip(names, (delta1, delta2, *by_inputs[has_items]), strict=True))
+            for data, (delta1, delta2, *by_inputs) in PRESETS.items()
+        }
+
+    def initial_state(self) -> State:
+        return {"memory": reference.with_lags(self.memory.initial[None], self.memory.lags)}
+
+    def read_and_write(
+        self, batch: Batch, weights: Tensor, memory: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        values = batch.per_outcome(self.skill_value)
+        stacked, rounds, deltas = batch.once(self.stacked), self.memory.rounds, self.memory.deltas
+        return hyper_scan_stacked(  # (20, 29 to 35)
+            "deep-irt-hn", weights, values, memory, stacked, rounds, deltas, batch.counts
+        )
+
+    def stacked(self) -> tuple[Tensor, ...]:
+        return hyper.stack(self.memory.hyper_parameters())
+
+    def gates(self, batch: Batch, state: State) -> tuple[Tensor, Tensor]:
+        layer, values = self.memory, batch.per_outcome(self.skill_value)
+        return reference.hyper_gates(
+            state["memory"], values, layer.hyper_parameters(), layer.rounds, layer.deltas
+        )[1:]
+
+    def current(self, state: State) -> Tensor:
+        return state["memory"][:, 0]

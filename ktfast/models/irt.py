@@ -17,6 +17,7 @@ from ktfast.arrays import expit
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, cell_count
+from ktfast.models.settings import Amount
 
 
 def _slope(discrimination: Any, variance: Any) -> Any:
@@ -28,8 +29,8 @@ class FilteredIrt(Model):
     training_defaults: ClassVar[dict[str, Any]] = {
         "learning_rate": 0.05,
         "batch_size": 128,
-        "item_decay": 1e-5,
     }
+    item_decay = 1e-5
 
     def __init__(self, sizes: Sizes, cells: int, epsilon: float) -> None:
         super().__init__()
@@ -63,9 +64,9 @@ class FilteredIrt(Model):
         return belief, after
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        raw = self.shared + batch.by_skills(batch.skill_mean(self.skill))
+        raw = self.shared + batch.per_skills(self.skill)
         if self.item_own is not None:
-            raw = raw + batch.by_item(nn.functional.embedding(batch.items, self.item_own))
+            raw = raw + batch.per_item(self.item_own)
         practice = Practice(batch, self.cells)
         parameters = nn.functional.embedding(
             batch.tensor(practice.row), torch.stack([raw[:, 0].exp(), raw[:, 1]], 1)
@@ -92,5 +93,5 @@ class Tirt(FilteredIrt):
 
     search: ClassVar = {"epsilon": (0.01, 0.03, 0.1, 0.3, 1.0), "by_skill": (True, False)}
 
-    def __init__(self, sizes: Sizes, epsilon: float = 0.05, by_skill: bool = True) -> None:
+    def __init__(self, sizes: Sizes, epsilon: Amount = 0.05, by_skill: bool = True) -> None:
         super().__init__(sizes, cell_count(sizes) if by_skill else 1, epsilon)

@@ -1,9 +1,8 @@
-"""The part that the key-value memory models share: attention, the write, and the read."""
+"""The parameters that the key-value memory models share, and their attention."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -16,18 +15,11 @@ from ktfast.nn import HyperMemory, KeyValueMemory
 KEY_SPREAD = 0.3  # wider keys start with sharper attention, but end less accurate
 
 
-class SkillTables(NamedTuple):
-    """All that depends only on an answer's skills and outcome, for K sets of skills."""
-
-    weights: Tensor  # [K, N]
-    term: Tensor  # [K, ...]: the skills' share of what the head knows of the question
-    writes: tuple[Tensor, ...]  # each [K, 2, d]: the value, or the erase and add gates
-
-
 class MemoryModel(Model):
-    """A subclass supplies the head, and the terms that it takes from the skills and the item."""
+    """A subclass supplies `predict`. Equation numbers are those of Tsutsumi et al. (2024)."""
 
     has_memory = True
+    memory: Any  # a KeyValueMemory, unless a subclass replaces the three methods that use it
 
     def __init__(self, sizes: Sizes, memory: KeyValueMemory | HyperMemory, key_dim: int) -> None:
         super().__init__()
@@ -38,66 +30,42 @@ class MemoryModel(Model):
         self.keys = nn.Linear(key_dim, memory.slots, bias=False)
         nn.init.normal_(self.keys.weight, std=KEY_SPREAD)
 
-    def skill_term(self, key: Tensor) -> Tensor:
-        raise NotImplementedError
+    def attention(self, key: Tensor) -> Tensor:
+        return self.keys(key).softmax(-1)  # (4)
 
-    def item_term(self, key: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def head(self, read: Tensor, weights: Tensor, term: Tensor) -> Tensor:
-        """The logit, given the sum of the two terms."""
+    def predict(self, batch: Batch, read: Tensor, weights: Tensor) -> Tensor:
+        """The logits, for `read [..., L, d]`."""
         raise NotImplementedError
 
     def initial_state(self) -> State:
-        memory = self.memory.initial[None]
-        if isinstance(self.memory, HyperMemory):
-            memory = ops.reference.with_lags(memory, self.memory.lags)
-        return {"memory": memory}
-
-    def skill_tables(self, batch: Batch) -> SkillTables:
-        key = batch.skill_mean(self.skill_key)
-        values = batch.skill_mean(self.skill_value).unflatten(1, (2, -1))
-        writes = self.memory.gates(values) if isinstance(self.memory, KeyValueMemory) else (values,)
-        return SkillTables(self.keys(key).softmax(-1), self.skill_term(key), writes)  # (4)
-
-    def item_terms(self, items: Tensor) -> Tensor | None:
-        return (
-            None
-            if self.item_key is None
-            else self.item_term(nn.functional.embedding(items, self.item_key))
-        )
-
-    def terms(self, batch: Batch, tables: SkillTables) -> Tensor:
-        term, items = batch.by_skills(tables.term), self.item_terms(batch.items)
-        return term if items is None else term + batch.by_item(items)
+        return {"memory": self.memory.initial[None]}
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        tables, lengths = self.skill_tables(batch), torch.from_numpy(batch.lengths)
-        weights = batch.by_skills(tables.weights)
-        writes = [batch.by_skills_and_outcome(each) for each in tables.writes]
-        if isinstance(self.memory, KeyValueMemory):
-            reads, memory = ops.memory_scan_packed(
-                weights, writes[0], writes[1], state["memory"], lengths
-            )
-        else:
-            reads, memory = self.memory(weights, writes[0], state["memory"], lengths)
-        return self.head(reads, weights, self.terms(batch, tables)), {"memory": memory}
+        weights = batch.per_skills(self.skill_key, self.attention)
+        read, memory = self.read_and_write(batch, weights, state["memory"])
+        return self.predict(batch, read, weights), {"memory": memory}
 
-    def read(self, state: State, weights: Tensor) -> Tensor:
-        """`[B, K, d]` for `weights [K, N]`, with no write."""
-        memory = state["memory"]
-        return weights @ (memory if memory.ndim == 3 else memory[:, 0])
+    def read_and_write(
+        self, batch: Batch, weights: Tensor, memory: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        erase, add = batch.per_outcome(self.skill_value, self.memory.gates)  # (24, 25)
+        return ops.memory_scan_packed(weights, erase, add, memory, batch.counts)  # (5, 26, 27)
+
+    def gates(self, batch: Batch, state: State) -> tuple[Tensor, Tensor]:
+        """The erase and add vectors, for one answer of each student."""
+        return batch.per_outcome(self.skill_value, self.memory.gates)
+
+    def current(self, state: State) -> Tensor:
+        """`[B, N, d]`"""
+        return state["memory"]
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
-        weights = batch.by_skills(self.skill_tables(batch).weights)
-        return {"read": self.read(state, weights[:, None])[:, 0]}
+        weights = batch.per_skills(self.skill_key, self.attention)
+        return {"read": (weights[:, None] @ self.current(state))[:, 0]}
 
     def probe(self, state: State, positions: NDArray, skills: NDArray) -> Tensor:
-        count = len(skills)
-        questions = single_answers(
-            np.zeros(count, np.int32), np.arange(count), SkillSets.singles(skills), self.device
-        )
-        tables = self.skill_tables(questions)
-        return self.head(
-            self.read(state, tables.weights), tables.weights, self.terms(questions, tables)
-        )
+        """A question needs no write, and so no copy of the memory."""
+        count, sets = len(skills), SkillSets.singles(skills)
+        questions = single_answers(np.zeros(count, np.int32), np.arange(count), sets, self.device)
+        weights = questions.per_skills(self.skill_key, self.attention)
+        return self.predict(questions, weights @ self.current(state), weights)

@@ -12,6 +12,7 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Past, Practice, Tally
+from ktfast.models.settings import Amount
 
 STUDENTS_AT_ONCE = 256
 
@@ -55,7 +56,7 @@ class Pfa(Model):
     training_defaults: ClassVar[dict[str, Any]] = {"items": False, "epochs": 0}
     search: ClassVar = {"penalty": (0.3, 1.0, 3.0, 10.0, 30.0)}
 
-    def __init__(self, sizes: Sizes, penalty: float = 3.0) -> None:
+    def __init__(self, sizes: Sizes, penalty: Amount = 3.0) -> None:
         super().__init__()
         self.tally, self.penalty = Tally(sizes), penalty
         self.shared = nn.Parameter(torch.zeros(3))

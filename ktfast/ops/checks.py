@@ -90,8 +90,8 @@ def sizes(
     return lengths.shape[0], slots, dim
 
 
-def length_values(op: str, lengths: Tensor, rows: Sequence[int]) -> None:
-    """Checks lengths on the CPU against `[L]` or `[B, T]`. Kernels bound those on a GPU."""
+def length_values(op: str, lengths: Tensor, rows: Sequence[int]) -> list[int]:
+    """Lengths on the CPU, checked against `[L]` or `[B, T]`. Kernels bound those on a GPU."""
     values = lengths.tolist() if lengths.is_cpu else []
     if values and not 0 <= min(values) <= max(values) <= rows[-1]:
         raise ValueError(
@@ -99,6 +99,7 @@ def length_values(op: str, lengths: Tensor, rows: Sequence[int]) -> None:
         )
     if values and len(rows) == 1 and sum(values) != rows[0]:
         raise ValueError(f"{op}: lengths must add up to the {rows[0]} rows; got {sum(values)}")
+    return values
 
 
 def hyper_parameters(op: str, parameters: HyperParameters, weights: Tensor, dim: int) -> None:

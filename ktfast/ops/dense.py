@@ -66,8 +66,9 @@ class _Linear(torch.autograd.Function):
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (
         OWN_PRODUCT
+        and not torch.compiler.is_compiling()  # or the next line would split its graphs by size
+        and x.numel() * weight.shape[0] >= FEWEST_MULTIPLY_ADDS
         and _is_plain(x)
-        and x.numel() * len(weight) >= FEWEST_MULTIPLY_ADDS
         and max(weight.shape) <= checks.MAX_SIZE
     ):
         return _Linear.apply(x, weight, bias)

@@ -118,9 +118,24 @@ def _hyper_scan(
     )
     if state.ndim < 4:
         state = reference.with_lags(state, lags)
-    tensors = [state, weights, values, *hyper.stack(parameters)]
+    return hyper_scan_stacked(
+        op, weights, values, state, hyper.stack(parameters), rounds, deltas, lengths
+    )
+
+
+def hyper_scan_stacked(
+    op: str,
+    weights: Tensor,
+    values: Tensor,
+    state: Tensor,
+    stacked: Sequence[Tensor],
+    rounds: int,
+    deltas: Sequence[float],
+    lengths: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """For a caller whose shapes are right, and who may keep `hyper.stack`'s result."""
     half = wants_tensor_cores(weights) and not first_use.without_tensor_cores
-    return _scan(op, _HYPER, tensors, lengths, rounds, *deltas, half)
+    return _scan(op, _HYPER, [state, weights, values, *stacked], lengths, rounds, *deltas, half)
 
 
 def _at_least_single(tensor: Tensor) -> Tensor:

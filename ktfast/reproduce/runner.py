@@ -4,7 +4,6 @@ import io
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ import torch
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from ktfast import ops
 from ktfast.data import fetch, splits
 from ktfast.data.log import Log
 from ktfast.data.read import read_log
@@ -26,12 +24,13 @@ from ktfast.files import write_bytes
 from ktfast.inference import devices, mastery
 from ktfast.inference.tracer import Tracer
 from ktfast.inference.trained import origin
+from ktfast.models.independent import PRESETS
 from ktfast.models.memory import MemoryModel
-from ktfast.models.settings import Settings
-from ktfast.nn import ABILITY_SCALE, HyperMemory
+from ktfast.models.settings import Settings, training_defaults
+from ktfast.nn import ABILITY_SCALE
 from ktfast.reproduce.plan import Run
 from ktfast.training import crossval, fitting
-from ktfast.training.settings import PRESETS, model_options, resolve
+from ktfast.training.settings import model_options, resolve
 
 SIMULATED_STUDENTS, SIMULATED_TEST_SHARE = 2000, 0.1
 CORRELATIONS = {"pearson": stats.pearsonr, "spearman": stats.spearmanr, "kendall": stats.kendalltau}
@@ -121,7 +120,7 @@ class Runner:
         if log is None:
             return
         given = dict(run.settings)
-        known = {*asdict(Settings()), *model_options(run.model)}
+        known = {*training_defaults(), *model_options(run.model)}
         given = {name: value for name, value in self.overrides.items() if name in known} | given
         settings = resolve(run.model, run.protocol, log.item is not None, given)
         self.results.folder.mkdir(parents=True, exist_ok=True)
@@ -201,11 +200,7 @@ def gate_norms(tracer: Tracer, log: Log) -> dict[str, float]:
     assert isinstance(model, MemoryModel)
     totals = torch.zeros(2, device=model.device)
     for batch, state in mastery.trace(tracer, log):
-        gates = [batch.by_skills_and_outcome(each) for each in model.skill_tables(batch).writes]
-        if isinstance(memory := model.memory, HyperMemory):
-            _, *gates = ops.reference.hyper_gates(
-                state["memory"], gates[0], memory.hyper_parameters(), memory.rounds, memory.deltas
-            )
+        gates = model.gates(batch, state)
         totals += torch.stack([gate.norm(dim=-1).mean() for gate in gates]) * len(batch)
     erase, add = (totals / len(log)).tolist()
     return {"erase_norm": erase, "add_norm": add}

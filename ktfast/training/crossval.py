@@ -13,7 +13,7 @@ from ktfast.data.read import as_log
 from ktfast.inference import devices
 from ktfast.inference.tracer import Tracer
 from ktfast.inference.trained import Data, origin
-from ktfast.models import DEFAULT_MODEL
+from ktfast.models import DEFAULT_MODEL, ModelSpec
 from ktfast.models.settings import Settings
 from ktfast.training import fitting
 from ktfast.training.settings import resolve
@@ -41,7 +41,10 @@ def run_fold(
         tracer,
         test,
         probability,
-        {"fold": run} | own | spent | {"validation": tracer.record["metrics"]},
+        {"fold": run}
+        | own
+        | spent
+        | {"item_decay": tracer.settings.item_decay, "validation": tracer.record["metrics"]},
     )
 
 
@@ -53,7 +56,7 @@ def _run_folds(
 
 def cross_validate(
     data: Data,
-    model: str = DEFAULT_MODEL,
+    model: ModelSpec = DEFAULT_MODEL,
     *,
     fold: int | Sequence[int] | None = None,
     protocol: str | None = None,

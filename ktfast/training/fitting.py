@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from ktfast.errors import KtfastError, warn
 from ktfast.inference import devices, storage
 from ktfast.inference.tracer import Tracer
 from ktfast.inference.trained import Data, build_model
-from ktfast.models import DEFAULT_MODEL
+from ktfast.models import DEFAULT_MODEL, ModelSpec, model_class
 from ktfast.models.base import Model
 from ktfast.models.settings import Settings, protocol_notice
 from ktfast.training import processes
@@ -34,7 +33,7 @@ from ktfast.version import VERSION
 
 def fit(
     data: Data,
-    model: str | None = None,
+    model: "ModelSpec | None" = None,
     *,
     validation: Data | None = None,
     protocol: str | None = None,
@@ -52,7 +51,7 @@ def fit(
     that folder, and the same call resumes a run that was interrupted.
     """
     if start is not None:
-        model, settings = start.settings.model, _continued(start, model, settings)
+        model, settings = start.settings.kind, _continued(start, model, settings)
     log = read_for(data, protocol, start)
     chosen = resolve(model or DEFAULT_MODEL, log.protocol, log.item is not None, settings)
     if validation is None:
@@ -84,16 +83,17 @@ def read_for(data: Data, protocol: str | None, start: Tracer | None, **options: 
     return as_log(data, protocol or start.record["protocol"], start.record["reading"], **options)
 
 
-def _continued(start: Tracer, model: str | None, settings: dict[str, Any]) -> dict[str, Any]:
-    saved = asdict(start.settings)
-    options = saved.pop("options")
-    fixed = {
-        "model": saved.pop("model"),
-        "items": saved["items"],
-        "address": saved["address"],
-        "preset": None,
-    } | options
-    for name, value in (settings | {"model": model or fixed["model"]}).items():
+def _continued(
+    start: Tracer, model: "ModelSpec | None", settings: dict[str, Any]
+) -> dict[str, Any]:
+    saved = start.settings.to_json()
+    options, title = saved.pop("options"), saved.pop("model")
+    if model is not None and model_class(model) is not start.settings.kind:
+        raise KtfastError(
+            f"model cannot change when a saved model goes on training; it is {title!r}"
+        )
+    fixed = {"items": saved["items"], "address": saved["address"], "preset": None} | options
+    for name, value in settings.items():
         if name in fixed and value != fixed[name]:
             raise KtfastError(
                 f"{name} cannot change when a saved model goes on training; it is {fixed[name]!r}"
@@ -185,7 +185,7 @@ def train(
         return Tracer(
             trainer.best,
             vocabulary,
-            settings,
+            trainer.settings,
             record | {"metrics": trainer.best_epoch, "history": trainer.history},
             students,
         )

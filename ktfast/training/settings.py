@@ -2,87 +2,96 @@
 
 import difflib
 import inspect
-import math
-from dataclasses import fields
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, get_type_hints
 
 from ktfast.data.options import ReadOptions
+from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
-from ktfast.models import model_class
-from ktfast.models.settings import Settings
+from ktfast.models import ModelSpec, model_class, name_of
+from ktfast.models.settings import Settings, training_defaults
+from ktfast.training.validation import validated
 
 PAPER_WINDOW = 200
-# Section V-C of Tsutsumi et al. gives these for deep-irt-hn: delta1, delta2, then rounds and lags
-# with skills alone, and with items too.
-PRESETS = {
-    "assist2009": (1.5, 1.5, (3, 1), (6, 1)),
-    "assist2015": (1.5, 1.5, (3, 0), (3, 0)),
-    "assist2017": (1.5, 1.5, (2, 0), (6, 1)),
-    "statics2011": (1.0, 1.7, (2, 0), (2, 0)),
-    "junyi": (1.0, 1.0, (2, 1), (2, 1)),
-    "eedi": (1.0, 1.0, (2, 0), (2, 0)),
-}
+ANSWERS_PER_ITEM = 9  # a log with fewer gets a stronger penalty on items
 
 
-def model_options(model: str) -> dict[str, Any]:
-    """The keywords of a model's constructor, with their defaults."""
-    parameters = inspect.signature(model_class(model)).parameters.values()
-    return {each.name: each.default for each in parameters if each.name != "sizes"}
+class Option(NamedTuple):
+    default: Any
+    annotation: Any
 
 
-def resolve(model: str, protocol: str, has_items: bool, given: dict[str, Any]) -> Settings:
+def options_of(model: ModelSpec) -> dict[str, Option]:
+    """The keywords of a model's constructor, and of any that it passes `**options` on to."""
+    found: dict[str, Option] = {}
+    for each in model_class(model).__mro__:
+        if (constructor := vars(each).get("__init__")) is None:
+            continue
+        if each.__module__.startswith("torch."):
+            break
+        _, _, *parameters = inspect.signature(constructor).parameters.values()  # self and sizes
+        hints = get_type_hints(constructor, include_extras=True)
+        for name, default, kind in ((p.name, p.default, p.kind) for p in parameters):
+            if kind not in (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL):
+                by_default = Any if default is None else type(default)
+                found.setdefault(name, Option(default, hints.get(name, by_default)))
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+            break
+    return found
+
+
+def model_options(model: ModelSpec) -> dict[str, Any]:
+    """Each option's default."""
+    return {name: option.default for name, option in options_of(model).items()}
+
+
+def resolve(model: ModelSpec, protocol: str, has_items: bool, given: dict[str, Any]) -> Settings:
     """Fills in defaults and checks `given`, which mixes settings, model options and `preset`."""
-    given = dict(given)
-    preset = given.pop("preset", None)
-    if preset is not None:
-        if preset not in PRESETS or model != "deep-irt-hn":
+    kind, given = model_class(model), dict(given)
+    title, options, common = name_of(kind), options_of(kind), training_defaults()
+    if clashes := options.keys() & {*common, "preset"}:
+        raise KtfastError(f"{title}'s option {clashes.pop()!r} has a setting's name; rename it")
+    if (preset := given.pop("preset", None)) is not None:
+        presets = kind.presets(has_items and bool(given.get("items", True)))
+        if preset not in presets:
             raise KtfastError(
-                f"presets are for deep-irt-hn, and there are {', '.join(PRESETS)}; got {preset!r} "
-                f"for {model}"
+                f"{title} has no preset {preset!r}; its presets are: {', '.join(presets) or 'none'}"
             )
-        delta1, delta2, *by_inputs = PRESETS[preset]
-        rounds, lags = by_inputs[has_items and bool(given.get("items", True))]
-        given = {"delta1": delta1, "delta2": delta2, "rounds": rounds, "lags": lags} | given
-    common: dict[str, Any] = {each.name: each.default for each in fields(Settings) if each.metadata}
-    common |= model_class(model).training_defaults | (
-        {"window": PAPER_WINDOW} if protocol == "paper" else {}
+        given = presets[preset] | given
+
+    values = model_options(kind) | common | kind.training_defaults
+    values |= ({"window": PAPER_WINDOW} if protocol == "paper" else {}) | given
+    types = {each.name: each.type for each in fields(Settings) if each.name in common}
+    types |= {name: option.annotation for name, option in options.items()}
+    for name, value in values.items():
+        if name not in types:
+            raise _unknown(name, title, [*types], [*options])
+        if value is inspect.Parameter.empty:
+            raise KtfastError(f"{title} needs a value for its option {name!r}")
+        # A default is the author's to choose, even a None where the annotation has no such place.
+        if name in given or name in common:
+            values[name] = validated(name, value, types[name])
+        else:
+            values[name] = validated(name, value, Any)
+    own = {name: values.pop(name) for name in options}
+    return Settings(title, **values, options=own, kind=kind)
+
+
+def _unknown(name: str, title: str, known: list[str], options: list[str]) -> KtfastError:
+    if name in ReadOptions.__dataclass_fields__:
+        return KtfastError(
+            f"{name} is about reading; pass ktfast.read_log(data, {name}=...) as the data"
+        )
+    close = difflib.get_close_matches(name, known, 1, 0)[0]
+    return KtfastError(
+        f"{title} has no setting {name!r}; did you mean {close!r}? Its options are: "
+        f"{', '.join(options) or 'none'}"
     )
-    options = model_options(model)
-    for name, value in given.items():
-        if name in ReadOptions.__dataclass_fields__:
-            raise KtfastError(
-                f"{name} is about reading; pass ktfast.read_log(data, {name}=...) as the data"
-            )
-        if name not in common | options:
-            close = difflib.get_close_matches(name, common | options, 1, 0)[0]
-            raise KtfastError(
-                f"{model} has no setting {name!r}; did you mean {close!r}? Its options are: "
-                f"{', '.join(options)}"
-            )
-        group = options if name in options else common
-        group[name] = _checked(name, value, group[name])
-    return Settings(model, **common, options=options)
 
 
-_MAY_BE_ZERO = {"epochs", "seed", "window", "rounds", "lags"}
-
-
-def _checked(name: str, value: Any, default: Any) -> Any:
-    """`value` as the type of `default`, within the range that its kind of setting has."""
-    if isinstance(default, bool):
-        valid, expected = isinstance(value, bool), "true or false"
-    elif isinstance(default, str):
-        choices = next(each.metadata["choices"] for each in fields(Settings) if each.name == name)
-        valid, expected = value in choices, " or ".join(choices)
-    elif isinstance(default, int):
-        least = int(name not in _MAY_BE_ZERO)
-        valid = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-        expected = f"a whole number, {least} or more"
-    else:
-        limit = 1 if name.endswith(("share", "dropout")) else math.inf
-        valid = isinstance(value, Real) and 0 <= float(value) < limit
-        expected = "a number, 0 or more" + (" and under 1" if limit == 1 else "")
-    if not valid:
-        raise KtfastError(f"{name} must be {expected}; got {value!r}")
-    return type(default)(value)
+def for_data(settings: Settings, training: Encoded) -> Settings:
+    """With `item_decay` settled. Items with an answer or two each would else be memorised."""
+    if settings.item_decay is not None:
+        return settings
+    sparsity = ANSWERS_PER_ITEM * int(training.item.max()) / len(training.item)
+    return replace(settings, item_decay=settings.kind.item_decay * max(sparsity, 1) ** 3)

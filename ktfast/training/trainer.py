@@ -26,9 +26,9 @@ from ktfast.models.settings import Settings
 from ktfast.ops import precision
 from ktfast.training import processes
 from ktfast.training.schedule import Step, plan_epoch
+from ktfast.training.settings import for_data
 
 HIDDEN_ITEMS, HIDDEN_SKILLS = 0.02, 0.004  # shares of answers shown as unseen
-ANSWERS_PER_ITEM = 9  # a log with fewer gets a stronger penalty on items
 NEGLIGIBLE, ZEROING_STEPS = 1e-18, 100
 
 
@@ -69,12 +69,9 @@ class Trainer:
         with _exactly(settings.seed, model.device):
             model.prepare(training, settings.window, settings.seed, fresh)
         self.uncounted = _clocks() - started  # goes on the first epoch's time
-        self.model, self.settings, self.training, self.validation = (
-            model.train(),
-            settings,
-            training,
-            validation,
-        )
+        self.model = model.train()
+        self.settings = settings = for_data(settings, training)
+        self.training, self.validation = training, validation
         self.averaged = _copy(model).eval().requires_grad_(False)
         self.best = _copy(self.averaged)
         self.history: list[dict[str, Any]] = []
@@ -84,9 +81,6 @@ class Trainer:
         self.objective: nn.Module = _Objective(model)
         if self.processes > 1:
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
-        # Items with only an answer or two each would be memorised under the usual penalty.
-        sparsity = ANSWERS_PER_ITEM * int(training.item.max()) / len(training.item)
-        item_decay = settings.item_decay * max(sparsity, 1) ** 3
         groups = [
             {
                 "params": [
@@ -94,7 +88,7 @@ class Trainer:
                 ],
                 "weight_decay": decay,
             }
-            for own, decay in ((False, settings.weight_decay), (True, item_decay))
+            for own, decay in ((False, settings.weight_decay), (True, settings.item_decay))
         ]
         self.optimizer = torch.optim.Adam(
             groups, settings.learning_rate, fused=model.device.type in ("cpu", "cuda")

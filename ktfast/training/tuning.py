@@ -10,14 +10,14 @@ from ktfast.data.read import as_log
 from ktfast.errors import KtfastError
 from ktfast.inference import devices
 from ktfast.inference.trained import Data
-from ktfast.models import DEFAULT_MODEL, model_class
+from ktfast.models import DEFAULT_MODEL, ModelSpec
 from ktfast.training import crossval, fitting
 from ktfast.training.settings import resolve
 
 
 def tune(
     data: Data,
-    model: str = DEFAULT_MODEL,
+    model: ModelSpec = DEFAULT_MODEL,
     *,
     trials: int = 30,
     study: str | os.PathLike | None = None,
@@ -42,9 +42,7 @@ def tune(
     base = resolve(model, log.protocol, log.item is not None, fixed)
     folds = splits.folds(log, base.seed)
     training, validation = map(log.take, splits.rotate(folds, 1)[:2])
-    space = {
-        name: choices for name, choices in model_class(model).search.items() if name not in fixed
-    }
+    space = {name: choices for name, choices in base.kind.search.items() if name not in fixed}
     if base.epochs:
         rate = base.learning_rate
         rates = {"learning_rate": (rate / 5, rate * 5), "weight_decay": (1e-7, 1e-3)}
@@ -79,7 +77,7 @@ def tune(
     search = optuna.create_study(
         storage=None if study is None else JournalStorage(JournalFileBackend(str(study))),
         # The name keeps searches of different data or settings apart within one file.
-        study_name=f"{model} {log.protocol} run 1 {log.digest[:16]} {sorted(fixed.items())}",
+        study_name=f"{base.model} {log.protocol} run 1 {log.digest[:16]} {sorted(fixed.items())}",
         direction="maximize",
         load_if_exists=True,
         # Processes that share a study must not draw the same trials.
@@ -95,7 +93,7 @@ def tune(
     best = fixed | search.best_params
     chosen = resolve(model, log.protocol, log.item is not None, best)
     return {
-        "model": model,
+        "model": base.model,
         "validation_auc": search.best_value,
         "settings": best,
         "trials": len(search.trials),

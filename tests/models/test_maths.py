@@ -99,7 +99,7 @@ def test_a_large_set_of_skills_does_not_widen_the_others(answers):
     others = answers["skill"][1:].str.count("~~").sum() + len(answers) - 1
     assert len(batch.skills.members) == others + 1000
     table = torch.randn(1005, 3)
-    means = batch.by_skills(batch.skill_mean(table))
+    means = batch.per_skills(table)
     for row in 0, 1, 2:
         own = batch.skills.members[batch.skills.owners == row]
         torch.testing.assert_close(means[row], table[own].mean(0))

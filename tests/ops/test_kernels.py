@@ -159,6 +159,6 @@ def test_kernels_bound_lengths_that_python_did_not_read(case, packed, device, mo
     case = replace(case, lengths=(0, 3, 3 * (not packed)), packed=packed)
     inputs = on(device, case.inputs())
     expected = case.run(inputs)
-    monkeypatch.setattr(checks, "length_values", lambda *arguments: None)
+    monkeypatch.setattr(checks, "length_values", lambda *arguments: [])
     got = case.run(inputs, torch.tensor([-5, 10**12, 7], device=device))
     assert all(map(torch.equal, got, expected))

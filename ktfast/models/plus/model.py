@@ -19,6 +19,7 @@ from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch, to_device
 from ktfast.models.plus import rasch
 from ktfast.models.plus.context import TRUST, Context
+from ktfast.models.settings import Count
 from ktfast.ops import checks
 
 FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
@@ -30,10 +31,10 @@ class DeepIrtPlus(Model):
 
     training_defaults: ClassVar[dict[str, Any]] = {
         "batch_size": 16,
-        "item_decay": 3e-6,
         "weight_decay": 3e-6,
         "patience": 2,
     }
+    item_decay = 3e-6
     search: ClassVar = {"dim": (32, 64, 96, 128)}
     has_memory = True
     of_skills: Tensor  # [skills, 2] and [items, 2], from rasch.fit
@@ -44,7 +45,7 @@ class DeepIrtPlus(Model):
     def __init__(
         self,
         sizes: Sizes,
-        dim: int = 96,
+        dim: Count = 96,
         statistics: bool = True,
         practice: bool = True,
         repeats: bool = True,
@@ -129,11 +130,6 @@ class DeepIrtPlus(Model):
     def initial_state(self) -> State:
         return {"memory": self.initial[None]} | self.context.initial_state()
 
-    def skill_tables(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """For each set of skills: the key, and the values of a wrong and a right answer."""
-        values = batch.skill_mean(self.skill_value).unflatten(1, (2, -1))
-        return batch.skill_mean(self.skill_key), values
-
     def ask(self, key: Tensor, items: NDArray, context: Tensor) -> tuple[Tensor, Tensor]:
         """The key with the item's embedding, as far as the item has data; and the question."""
         places = self.host_places[items]
@@ -166,18 +162,18 @@ class DeepIrtPlus(Model):
         before, own, after = self.context(
             answers, batch.item, folds, tables, self.host_marks, measures, state
         )
-        context, (keys, values) = batch.tensor(before), self.skill_tables(batch)
-        key, question = self.ask(batch.by_skills(keys), batch.item, context)
+        context = batch.tensor(before)
+        key, question = self.ask(batch.per_skills(self.skill_key), batch.item, context)
         reads, after["memory"] = ops.memory_scan_packed(
-            *self.write(question, batch.by_skills_and_outcome(values), batch.tensor(own)),
+            *self.write(question, batch.per_outcome(self.skill_value), batch.tensor(own)),
             state["memory"],
-            torch.from_numpy(batch.lengths),
+            batch.counts,
         )
         return self.head(reads, key, question, context)[:, 0], after
 
     def difficulty(self, questions: Batch) -> Tensor:
-        of_skills = questions.by_skills(questions.skill_mean(self.of_skills))
-        of_items = questions.by_item(self.of_items[questions.items])
+        of_skills = questions.per_skills(self.of_skills)
+        of_items = questions.per_item(self.of_items)
         return -(of_skills + of_items)[:, 0] * self.statistics
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:

@@ -28,8 +28,6 @@ def passes(kernel: Kernel, call: Call) -> bool:
     """False if the call needs tensor cores and they have failed. Any other failure raises."""
     global without_tensor_cores
     backend = call.backend
-    if backend.is_cpu:
-        return True
     half = kernel.on_tensor_cores(call.state, call.settings)
     path = backend, kernel.name, call.state_shape[1:], half
     with _one_at_a_time:

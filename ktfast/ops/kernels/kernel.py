@@ -39,13 +39,12 @@ class Call:
         self.state_shape = kernel.state_shape(state, self.students)
         self.shared = state.ndim < len(self.state_shape)
         self.starts = self.lengths = None
-        if lengths is not None:
-            checks.length_values(kernel.name, lengths, self.leading)
-            if len(self.leading) == 2 or self.students > 1 or not lengths.is_cpu:
-                self.lengths = lengths.to(
-                    state.device, torch.int64, non_blocking=not state.is_cpu
-                ).contiguous()
-            if len(self.leading) == 1 and self.lengths is not None:
+        known = [] if lengths is None else checks.length_values(kernel.name, lengths, self.leading)
+        # Students who have an equal share of the rows each need neither starts nor lengths.
+        if lengths is not None and set(known) != {self.length // max(self.students, 1)}:
+            self.lengths = lengths.to(state.device, torch.int64, non_blocking=not state.is_cpu)
+            self.lengths = self.lengths.contiguous()
+            if len(self.leading) == 1:
                 self.lengths = self.lengths.clamp(0, self.length)
                 self.starts = self.lengths.cumsum(0) - self.lengths
         self.launch = backend.launch()

@@ -66,7 +66,7 @@ def register(kernel: Kernel) -> Scan:
         check. So float32 then leaves that tape blank, and its backward replays.
         """
         call = Call(kernel, state, lengths, inputs)
-        if first_use.passes(kernel, call):
+        if call.backend.is_cpu or first_use.passes(kernel, call):
             return call, True
         return checked(state, lengths, kernel.in_float32(inputs))[0], False
 

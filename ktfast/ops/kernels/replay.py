@@ -23,7 +23,8 @@ class Replay:
         self.grad_parameters = [torch.zeros_like(parameter) for parameter in call.parameters]
         self.row_bytes = kernel.tape_bytes(call.state, 1024, 0, call.settings) // 1024
         self.student_bytes = kernel.tape_bytes(call.state, 0, 1, call.settings)
-        steps = call.leading[-1]
+        is_even = call.starts is None  # each student has the same count of rows
+        steps = call.length // max(call.students, 1) if is_even else call.length
         starts = torch.arange(call.students) * steps if call.starts is None else call.starts.cpu()
         lengths = torch.full_like(starts, steps) if call.lengths is None else call.lengths.cpu()
         self.starts = starts.clamp(max=call.length)

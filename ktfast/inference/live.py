@@ -1,0 +1,158 @@
+"""Runs any model's `forward` on a single answer, in as few operations as it can.
+
+A question is put to two copies of the student, who answer wrong and right. That gives the
+prediction, and the state for either outcome, so the update that follows needs no second run.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ktfast.data.skill_sets import SkillSets
+from ktfast.data.vocabulary import Encoded
+from ktfast.models.base import Model, State
+from ktfast.models.batch import Batch
+
+EITHER = (0, 1)
+MOST_REMEMBERED = 1 << 16
+
+
+class Answer(NamedTuple):
+    item: int
+    skills: tuple[int, ...]
+    measures: dict[str, float]
+
+
+@lru_cache
+def _constants(outcomes: tuple[int, ...], device: torch.device) -> dict[str, Any]:
+    """The attributes of a batch that depend on its outcomes alone."""
+    rows, correct = np.arange(len(outcomes)), np.array(outcomes)
+    arrays = {"rows": rows, "owner": rows, "step": 0 * rows, "correct": correct}
+    tensors = {
+        "outcomes": torch.tensor(outcomes, device=device),
+        "counts": torch.ones(len(rows), dtype=torch.int64, device="cpu"),
+    }
+    return arrays | tensors | {"lengths": np.ones_like(rows), "device": device}
+
+
+@lru_cache(MOST_REMEMBERED)
+def _skill_sets(skills: tuple[int, ...], count: int) -> SkillSets:
+    return SkillSets.of([skills] * count)
+
+
+class _Question(Batch):
+    """One answer with each of some outcomes, each for a student of its own.
+
+    What a model works out for each skill or item is remembered, as its weights no longer change.
+    """
+
+    def __init__(
+        self, live: "Live", answer: Answer, outcomes: tuple[int, ...], position: int
+    ) -> None:
+        vars(self).update(_constants(outcomes, live.device))
+        self.remembered, self.answer, self.cases = live.remembered, answer, outcomes
+        self.position = position
+        self.asked: set[str] | None = set()  # the measures that the model read; None for any
+
+    @cached_property
+    def positions(self) -> NDArray:  # type: ignore[override]
+        return self.lengths * self.position
+
+    @cached_property
+    def item(self) -> NDArray:
+        return np.full(len(self), self.answer.item, np.int32)
+
+    @property
+    def skills(self) -> SkillSets:
+        return _skill_sets(self.answer.skills, len(self))
+
+    @property
+    def skill_set(self) -> NDArray:
+        return self.step
+
+    @property
+    def skill_sets(self) -> SkillSets:
+        return self.skills
+
+    @cached_property
+    def data(self) -> Encoded:  # type: ignore[override]
+        measures = {name: self.measure(name) for name in self.answer.measures}
+        self.asked, offsets = None, np.arange(len(self) + 1)
+        correct = self.correct.astype(np.int8)
+        return Encoded(offsets, correct, self.item, self.skill_set, self.skill_sets, measures)
+
+    def measure(self, name: str) -> NDArray[np.floating]:
+        if self.asked is not None:
+            self.asked.add(name)
+        value = self.answer.measures.get(name, np.nan)
+        return np.array([value] * len(self), float if name == "time" else np.float32)
+
+    def _recalled(self, key: tuple[Any, ...], work_out: Callable[..., Any], *arguments: Any) -> Any:
+        result, tensors, versions, _ = self.remembered.get(key, (None, (), None, None))
+        if [each._version for each in tensors] != versions:  # new, or since changed in place
+            if len(self.remembered) >= MOST_REMEMBERED:
+                self.remembered.clear()
+            with torch.inference_mode(False), torch.no_grad():  # so that tensors have versions
+                result = work_out(self, *arguments)
+            tensors = result if isinstance(result, tuple) else (result,)
+            # Keeping the arguments keeps any other table from taking this one's id.
+            self.remembered[key] = result, tensors, [each._version for each in tensors], arguments
+        return result
+
+    def per_skills(self, table: Tensor, then: Any = None) -> Any:
+        key = "skills", self.answer.skills, self.cases, id(table), then
+        return self._recalled(key, Batch.per_skills, table, then)
+
+    def per_outcome(self, table: Tensor, then: Any = None) -> Any:
+        key = "outcome", self.answer.skills, self.cases, id(table), then
+        return self._recalled(key, Batch.per_outcome, table, then)
+
+    def per_item(self, table: Tensor, then: Any = None) -> Any:
+        key = "item", self.answer.item, self.cases, id(table), then
+        return self._recalled(key, Batch.per_item, table, then)
+
+    def once(self, work_out: Callable[[], Any]) -> Any:
+        return self._recalled((work_out,), Batch.once, work_out)
+
+
+class Outlook(NamedTuple):
+    """What a prediction leaves for the update."""
+
+    logit: float
+    before: State
+    answer: Answer
+    asked: set[str] | None
+    after: State  # of a student who was wrong, and one who was right
+
+    def holds_for(self, state: State, answer: Answer) -> bool:
+        if self.before is not state or self.answer[:2] != answer[:2]:
+            return False
+        then, now = self.answer.measures, answer.measures
+        return then == now or (
+            self.asked is not None and all(then.get(name) == now.get(name) for name in self.asked)
+        )
+
+
+class Live:
+    def __init__(self, model: Model) -> None:
+        self.model, self.device = model, model.device
+        self.remembered: dict[Any, Any] = {}
+
+    def outlook(self, state: State, position: int, answer: Answer) -> Outlook:
+        question = _Question(self, answer, EITHER, position)
+        with torch.inference_mode():
+            both = {name: torch.cat([each, each]) for name, each in state.items()}
+            logits, after = self.model.forward(question, both)
+        return Outlook(logits.tolist()[0], state, answer, question.asked, after)
+
+    def after(
+        self, state: State, position: int, answer: Answer, correct: int, outlook: Outlook | None
+    ) -> State:
+        if outlook and outlook.holds_for(state, answer):
+            return {name: each.narrow_copy(0, correct, 1) for name, each in outlook.after.items()}
+        return self.model.forward(_Question(self, answer, (correct,), position), state)[1]
