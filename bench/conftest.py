@@ -7,6 +7,7 @@ import pytest
 import summary
 import torch
 
+import ktfast
 from ktfast.inference import devices
 
 
@@ -27,6 +28,16 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def device(pytestconfig):
     return devices.choose(pytestconfig.getoption("device"))
+
+
+@pytest.fixture(scope="session")
+def folds(pytestconfig):
+    folder = pytestconfig.getoption("folds")
+    try:
+        ktfast.read_log(data := sorted(folder.glob("fold*")) if folder else "assist2009")
+    except ktfast.KtfastError as error:
+        pytest.skip(str(error))
+    return data
 
 
 @pytest.fixture

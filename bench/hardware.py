@@ -3,14 +3,17 @@
 import ctypes
 import gc
 import re
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
-from ktfast.ops.kernels import backends, buffers
+from ktfast.ops.kernels import buffers
 
 
 def wait(device: torch.device) -> None:
@@ -18,15 +21,26 @@ def wait(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+def _multiply_adds() -> Callable[[], float]:
+    """Runs peak.cpp on each of PyTorch's threads, and gives the operations done."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, built = Path(__file__).with_name("peak.cpp"), f"{folder}/peak.so"
+        options = "-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"
+        subprocess.run(["c++", *options, source, "-o", built], check=True)
+        loop = ctypes.CDLL(built).multiply_adds
+    loop.restype, threads = ctypes.c_double, torch.get_num_threads()
+    return lambda: sum(ThreadPoolExecutor(threads).map(loop, [20_000_000] * threads))
+
+
 def peak_flops(device: torch.device) -> float:
     """Float32: a loop of bare multiply-adds on a CPU, and a large matrix product on a GPU."""
-    backend, rates = backends.backend_for(device), []
+    on_cpu, rates = _multiply_adds(), []
     square = torch.randn(4096, 4096, device=device) if device.type == "cuda" else None
     for _ in range(5):
         wait(device)
         started = time.perf_counter()
         if square is None:
-            flops = backend.kernels.multiply_adds(backend.launch(), 20_000_000)
+            flops = on_cpu()
         else:
             flops = 2 * (square @ square).numel() * len(square)
         wait(device)
@@ -48,7 +62,7 @@ def added_bytes(run: Callable[[], object], device: torch.device) -> int | None:
         return torch.cuda.max_memory_allocated(device) - before
     if sys.platform != "linux":
         return None
-    buffers.release_spares()
+    buffers._spares.clear()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = resident("VmRSS")

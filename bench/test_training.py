@@ -4,62 +4,12 @@ import baselines
 import numpy as np
 import pytest
 import torch
+from jobs import SKILLS, STEPS, pykt_step, trainer_for
 from summary import OURS
-from torch.nn.functional import binary_cross_entropy
 
 import ktfast
-from ktfast.data import splits
-from ktfast.data.vocabulary import Vocabulary
 from ktfast.inference import walking
-from ktfast.inference.trained import build_model
 from ktfast.ops.verify import relative_error
-from ktfast.training.settings import resolve
-from ktfast.training.trainer import Trainer
-
-SKILLS, STEPS = 111, 200
-
-
-@pytest.fixture(scope="module")
-def folds(pytestconfig):
-    folder = pytestconfig.getoption("folds")
-    try:
-        ktfast.read_log(data := sorted(folder.glob("fold*")) if folder else "assist2009")
-    except ktfast.KtfastError as error:
-        pytest.skip(str(error))
-    return data
-
-
-def trainer_for(folds, protocol, model, device, **settings):
-    log = ktfast.read_log(folds, protocol)
-    training, validation, _ = map(log.take, splits.rotate(splits.folds(log, 0), 1))
-    chosen = resolve(model, protocol, True, settings)
-    vocabulary = Vocabulary.of(training, chosen.items, chosen.address)
-    return Trainer(
-        build_model(chosen, vocabulary).to(device),
-        chosen,
-        vocabulary.encode(training),
-        vocabulary.encode(validation),
-    )
-
-
-def pykt_step(who, device):
-    """pyKT's own step at its default sizes, on its class or ours, once they are seen to agree."""
-    theirs = pytest.importorskip("pykt.models.dkvmn").DKVMN(SKILLS, 200, 50).to(device).eval()
-    ours = ktfast.pykt.DKVMN(SKILLS, 200, 50).to(device).eval()
-    ours.load_state_dict(theirs.state_dict())
-    q = torch.randint(SKILLS, (4, STEPS), device=device)
-    assert relative_error(ours(q, q % 2), theirs(q, q % 2)) < 1e-5
-    model = (ours if who == OURS else theirs).train()
-    optimizer = torch.optim.Adam(model.parameters())
-
-    def step(q, r, mask):
-        optimizer.zero_grad()
-        binary_cross_entropy(
-            model(q, r).masked_select(mask), r.masked_select(mask).float()
-        ).backward()
-        optimizer.step()
-
-    return step
 
 
 @pytest.mark.parametrize("who", [OURS, "pyKT"])
@@ -150,7 +100,9 @@ def test_hypernetwork_epoch(who, folds, device, measure):
     reads = padded(*sample)[0]
     reads.sum().backward()
     assert relative_error(reads, layer(*sample)[0]) < 1e-4
-    layer.forward = padded
+    trainer.model.read_and_write = lambda batch, weights, memory: padded(
+        weights, batch.per_outcome(trainer.model.skill_value), memory, batch.counts
+    )
     measure(job, who, lambda: trainer.train_epoch(1), rounds=1, memory=False)
 
 

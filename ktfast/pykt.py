@@ -8,7 +8,8 @@ from torch.nn.functional import embedding, linear
 
 from ktfast import ops
 from ktfast.nn import ABILITY_SCALE
-from ktfast.ops import checks, dense
+from ktfast.ops import checks
+from ktfast.ops.dropout import Dropout
 
 
 def install() -> None:
@@ -45,7 +46,7 @@ class DKVMN(nn.Module):
         )
         self.v_emb_layer = nn.Embedding(2 * num_c, dim_s)
         self.f_layer = nn.Linear(2 * dim_s, dim_s)
-        self.dropout_layer = dense.Dropout(dropout)
+        self.dropout_layer = Dropout(dropout)
         self.p_layer = nn.Linear(dim_s, 1)
         self._add_heads()
         self.e_layer, self.a_layer = (nn.Linear(dim_s, dim_s) for _ in range(2))
@@ -76,9 +77,7 @@ class DKVMN(nn.Module):
         )
         on_read, on_key = self.f_layer.weight.chunk(2, 1)
         return (
-            dense.linear(reads, on_read)
-            .add_(spread(linear(keys, on_key, self.f_layer.bias), q))
-            .tanh_()
+            linear(reads, on_read).add_(spread(linear(keys, on_key, self.f_layer.bias), q)).tanh_()
         )
 
     def forward(self, q: Tensor, r: Tensor, qtest: bool = False) -> Tensor | tuple[Tensor, ...]:

@@ -156,36 +156,10 @@ void each_student_in_teams(const Launch& launch, const Problem& problem, int lag
 
 }  // namespace
 
-bool is_amd() {
-#ifdef KT_X86_VARIANTS
-  return __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
-
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
   for (const Tasks* tasks : available()) names.push_back(tasks->name);
   return names;
-}
-
-double multiply_adds(const Launch& launch, int64_t repeats) {
-  const Tasks& tasks = tasks_for(launch);
-  std::vector<double> flops(launch.threads);
-  run_threads(launch.threads, [&](int thread) { flops[thread] = tasks.multiply_adds(repeats); });
-  return std::accumulate(flops.begin(), flops.end(), 0.0);
-}
-
-void tall_product(const Launch& launch, const TallProduct& product, bool over_rows) {
-  const Tasks& tasks = tasks_for(launch);
-  const RowsTask task = over_rows ? tasks.sum_of_outer_products : tasks.rows_times_matrix;
-  const int threads = std::min<int64_t>(launch.threads, product.rows / kBlockRows + 1);
-  const Scratch scratch(threads, kBlockRows * ceil_div(product.outs, tasks.lanes) * tasks.lanes);
-  run_threads(threads, [&](int thread) {
-    task(product, product.rows * thread / threads, product.rows * (thread + 1) / threads,
-         scratch.of(thread), thread);
-  });
 }
 
 void attention(const Launch& launch, const Problem& problem, const Attention& io) {

@@ -26,16 +26,6 @@ class Team {
   static constexpr int kMaxExchange = 4 * kMaxSize;
 };
 
-// The operands of linear.h, which takes kBlockRows at a time.
-struct TallProduct {
-  int64_t rows;
-  int ins, outs;
-  const float *left, *right, *bias;  // the bias may be null
-  float* out;
-};
-constexpr int kBlockRows = 96;
-using RowsTask = void (*)(const TallProduct&, int64_t first, int64_t last, float* work, int thread);
-
 // The operands of attention.h. Its Problem has windows as students, heads as slots, and a head's
 // width as dim.
 struct Attention {
@@ -65,9 +55,7 @@ struct Tasks {
                         int64_t student, Team&, float* work);
   void (*hyper_backward)(const Problem&, const HyperInputs&, const HyperGradients&, int64_t student,
                          Team&, float* work, float* products);
-  RowsTask rows_times_matrix, sum_of_outer_products;
   void (*attend)(const Problem&, const Attention&, int64_t window, int head, float* work);
-  double (*multiply_adds)(int64_t repeats);
 };
 
 }  // namespace ktfast

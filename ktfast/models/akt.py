@@ -17,7 +17,7 @@ from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Count, Share
 from ktfast.ops.attention import monotonic_attention
-from ktfast.ops.dense import Dropout, Linear
+from ktfast.ops.dropout import Dropout
 
 WINDOW = 200
 
@@ -28,7 +28,7 @@ class MonotonicLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.strict = strict  # a step does not attend to itself
-        self.key, self.value, self.output = (Linear(dim, dim) for _ in range(3))
+        self.key, self.value, self.output = (nn.Linear(dim, dim) for _ in range(3))
         self.decay = nn.Parameter(torch.linspace(-3, 3, heads).view(heads, 1, 1))
         # Fading pulls scores to zero, so it favours recent steps only once scores are positive.
         nn.init.xavier_normal_(self.key.weight)
@@ -37,7 +37,7 @@ class MonotonicLayer(nn.Module):
         self.feed_forward = None
         if feed_forward:
             self.feed_forward = nn.Sequential(
-                Linear(dim, feed_forward), nn.ReLU(inplace=True), Linear(feed_forward, dim)
+                nn.Linear(dim, feed_forward), nn.ReLU(inplace=True), nn.Linear(feed_forward, dim)
             )
             self.last_norm = nn.LayerNorm(dim)
 
@@ -86,8 +86,8 @@ class Akt(Model):
             self.question_encoder.output.weight *= 0.1
         self.retriever = MonotonicLayer(dim, heads, feed_forward, dropout, strict=True)
         self.head = nn.Sequential(
-            *(Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), Dropout(dropout)),
-            *(Linear(2 * dim, dim), nn.ReLU(inplace=True), Linear(dim, 1)),
+            *(nn.Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), Dropout(dropout)),
+            *(nn.Linear(2 * dim, dim), nn.ReLU(inplace=True), nn.Linear(dim, 1)),
         )
 
     def initial_state(self) -> State:

@@ -12,7 +12,6 @@ from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
 from ktfast.models.settings import Count
 from ktfast.nn import ABILITY_SCALE, KeyValueMemory
-from ktfast.ops import dense
 
 
 class Dkvmn(MemoryModel):
@@ -45,7 +44,7 @@ class Dkvmn(MemoryModel):
         return of_skills + batch.per_item(item_key, self.from_item)
 
     def summary(self, read: Tensor, question: Tensor) -> Tensor:
-        return dense.linear(read, self.from_read.weight).add_(question).tanh_()  # (6)
+        return nn.functional.linear(read, self.from_read.weight).add_(question).tanh_()  # (6)
 
     def predict(self, batch: Batch, read: Tensor, weights: Tensor) -> Tensor:
         return self.output(self.summary(read, self.from_question(batch))).squeeze(-1)  # (7)

@@ -6,7 +6,7 @@ import torch
 from torch import func
 from torch.autograd import forward_ad, functional
 
-from ktfast.ops import attention, dense
+from ktfast.ops import attention
 from ktfast.ops.accuracy import relative_error
 from ktfast.ops.verify import Case
 
@@ -110,16 +110,11 @@ def test_inputs_that_depend_on_each_other():
 
 
 @pytest.mark.parametrize("derivative", ["jvp", "gradient-penalty", "hvp", "vmap-then-backward"])
-@pytest.mark.parametrize("op", ["attention", "linear"])
-def test_the_other_fused_ops(op, derivative, monkeypatch):
-    monkeypatch.setattr(dense, "OWN_PRODUCT", True)
-    monkeypatch.setattr(dense, "FEWEST_MULTIPLY_ADDS", 0)
+def test_attention(derivative):
     generator = torch.Generator().manual_seed(0)
     inputs = {name: torch.randn(5, 4, generator=generator) for name in "ab"}
 
     def run(named):
-        if op == "linear":
-            return [dense.linear(named["a"], named["b"], named["b"][:, 0])]
         rates = torch.tensor([0.5, 1.0]).to(named["a"])
         return [attention.monotonic_attention(*named.values(), rates, np.array([3, 2]), False)]
 

@@ -32,10 +32,6 @@ def empty(shape: Sequence[int]) -> Tensor:
     return torch.from_numpy(array)
 
 
-def release_spares() -> None:
-    _spares.clear()
-
-
 def _release(pages: mmap.mmap) -> None:
     if len(pages) > KEPT_BYTES:
         _advise(pages, "MADV_FREE")
