@@ -39,10 +39,7 @@ def peak_flops(device: torch.device) -> float:
     for _ in range(5):
         wait(device)
         started = time.perf_counter()
-        if square is None:
-            flops = on_cpu()
-        else:
-            flops = 2 * (square @ square).numel() * len(square)
+        flops = on_cpu() if square is None else 2 * (square @ square).numel() * len(square)
         wait(device)
         rates.append(flops / (time.perf_counter() - started))
     return max(rates)
