@@ -78,6 +78,7 @@ def _print(arguments: Namespace, result: dict[str, Any], *lines: str) -> None:
 def _check_output(arguments: Namespace) -> None:
     if arguments.out:
         inputs = expanded(getattr(arguments, "data", [])) + getattr(arguments, "metadata", [])
+        inputs += [arguments.item_features] if "item_features" in arguments else []
         files.check_output(arguments.out, [Path(str(each)) for each in inputs])
 
 
