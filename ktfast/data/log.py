@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ktfast.arrays import ranges
+from ktfast.data.item_vectors import ItemVectors
+from ktfast.data.measures import Measure
 from ktfast.data.provenance import Provenance
 
 SKILL_JOINER = "~~"
-MEASURES = ("time", "response_time", "attempts", "hints", "first_action")
 
 
 def compact(ids: pd.Categorical) -> pd.Categorical:
@@ -28,24 +29,52 @@ def hash_text(names: pd.Index) -> NDArray[np.uint64]:
     return pd.util.hash_array(names.to_numpy(object), categorize=False)
 
 
+def _hash_ids(ids: pd.Categorical) -> NDArray[np.uint64]:
+    return np.append(hash_text(ids.categories), np.uint64(0))[ids.codes]
+
+
 def _no_ids(count: int) -> pd.Categorical:
     return pd.Categorical.from_codes(np.full(count, -1, np.int8), pd.Index([], dtype=str))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """Student `s` gave answers `offsets[s]` to `offsets[s + 1]`. `len(log)` counts answers."""
+    """Every student's answers in order, as `read_log` gives them. `len(log)` counts answers.
+
+    Two logs are equal if they have the same content, whatever files they came from.
+
+    Attributes:
+        students: The students' ids.
+        offsets: Student `s` gave answers `offsets[s]` to `offsets[s + 1]`.
+        correct: Each answer's outcome, 0 or 1.
+        item: Each answer's item, or None if the log has none.
+        skill: Each answer's skills, sorted and joined by `~~`, or None.
+        measures: A value for each answer, by name: whichever of time, response_time, attempts,
+            hints and first_action the source has, and the features. Times are in seconds, and
+            NaN is unknown. A feature of categories is a `pandas.Categorical`.
+        features: For each of `measures` that was declared as a feature, its `dtype` and whether
+            it is known `before` the answer.
+        item_vectors: The table given as `item_features`, or None.
+        protocol: "paper" left the rows of a multi-skill answer unmerged.
+        source: The format, and each role's column.
+        notes: What was merged, dropped or assumed.
+        provenance: The inputs, and the `counts` of their rows.
+
+    Example:
+        >>> log = ktfast.read_log(answers)
+        >>> len(log.students), len(log) == len(answers)
+        (60, True)
+    """
 
     students: pd.Index
     offsets: NDArray[np.int64]
     correct: NDArray[np.int8]
     item: pd.Categorical | None = None
-    skill: pd.Categorical | None = None  # an answer's skills, sorted and joined by SKILL_JOINER
-    # Those of MEASURES that the source has: times in seconds, and NaN where unknown.
-    measures: dict[str, NDArray[np.floating]] = field(default_factory=dict)
-    protocol: str = "default"  # "paper" left the rows of a multi-skill answer unmerged
-    source: dict[str, str] = field(default_factory=dict)  # the format, and each role's column
-    notes: tuple[str, ...] = ()  # what was merged, dropped or assumed
+    skill: pd.Categorical | None = None
+    measures: dict[str, Any] = field(default_factory=dict)
+    protocol: str = "default"
+    source: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     files: tuple[pd.Index, ...] = ()  # each file's students, when they are as many as the folds
     together: NDArray[np.bool_] | None = None  # submitted with the answer before; None if none was
     # The times of a clock that never moves. Only a model that was trained with times uses them.
@@ -53,6 +82,8 @@ class Log:
     rows: NDArray[np.integer] | None = None  # each answer's first row, counted through all inputs
     reading: dict[str, Any] = field(default_factory=dict)  # what a model saves, to read others so
     provenance: Provenance = field(default_factory=Provenance)
+    features: dict[str, Measure] = field(default_factory=dict)
+    item_vectors: ItemVectors | None = None
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -65,10 +96,19 @@ class Log:
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """Each student's count of answers."""
         return np.diff(self.offsets)
 
     def skills(self) -> pd.Index:
-        """The distinct single skills."""
+        """Lists the skills.
+
+        Returns:
+            The distinct single skills, where an answer may have several.
+
+        Example:
+            >>> "skill1" in ktfast.read_log(answers).skills()
+            True
+        """
         if self.skill is None:
             return pd.Index([], dtype=str)
         return (
@@ -80,8 +120,20 @@ class Log:
             .unique()
         )
 
-    def take(self, students: NDArray, first: int | None = None) -> "Log":
-        """The students at those positions, with all their answers or only the first few."""
+    def take(self, students: NDArray | list[int], first: int | None = None) -> "Log":
+        """Chooses some of the students.
+
+        Args:
+            students: Their positions in `students`.
+            first: Keeps only this many of each one's answers.
+
+        Returns:
+            A log of those students, in that order.
+
+        Example:
+            >>> ktfast.read_log(answers).take([0, 1], first=5)
+            Log(10 answers by 2 students)
+        """
         lengths = self.lengths[students].clip(0, first)
         rows = ranges(self.offsets[students], lengths)
         optional = {
@@ -100,7 +152,15 @@ class Log:
         )
 
     def ids(self) -> dict[str, pd.Categorical]:
-        """Each answer's student, item and skill."""
+        """Says whose each answer is, and to what.
+
+        Returns:
+            Under "student", "item" and "skill", a `pandas.Categorical` with an id for each answer.
+
+        Example:
+            >>> ktfast.read_log(answers).ids()["student"][0]
+            'student1'
+        """
         owners = np.arange(len(self.students), dtype=np.int32).repeat(self.lengths)
         return {
             "student": pd.Categorical.from_codes(owners, self.students),
@@ -108,11 +168,20 @@ class Log:
             "skill": _no_ids(len(self)) if self.skill is None else self.skill,
         }
 
-    def measures_for_a_model(self) -> dict[str, NDArray[np.floating]]:
+    def measures_for_a_model(self) -> dict[str, Any]:
+        """`measures`, with the times of a clock that never moves."""
         return self.measures | ({} if self.still_time is None else {"time": self.still_time})
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each answer: student, item, skill, correct, the measures, and any bundle."""
+        """Lays the log out as a table.
+
+        Returns:
+            A row for each answer: student, item, skill, correct, the measures, and any bundle.
+
+        Example:
+            >>> ktfast.read_log(answers).to_frame().columns.tolist()
+            ['student', 'item', 'skill', 'correct']
+        """
         text = {
             name: each.categories.array.take(each.codes, allow_fill=True)
             for name, each in self.ids().items()
@@ -130,6 +199,16 @@ class Log:
         return (np.add.reduceat(hashes.to_numpy(), self.offsets[:-1]) + numbers).view(np.int64)
 
     def summary(self) -> dict[str, int | float]:
+        """Counts what the log holds.
+
+        Returns:
+            The counts of students, answers, skills and items, with `rate_correct`, and the
+            histories' `mean_length` and `longest`.
+
+        Example:
+            >>> ktfast.read_log(answers).summary()["students"]
+            60
+        """
         return {
             "students": len(self.students),
             "answers": len(self),
@@ -148,10 +227,21 @@ class Log:
         for name, ids in ("item", self.item), ("skill", self.skill):
             if ids is not None:
                 digest.update(name.encode())
-                digest.update(np.append(hash_text(ids.categories), np.uint64(0))[ids.codes].data)
+                digest.update(_hash_ids(ids).data)
         for name, values in sorted(self.measures.items()):
             digest.update(name.encode())
-            digest.update(np.where(np.isnan(values), -np.inf, values).data)
+            if name in self.features:
+                digest.update(self.features[name].meaning.encode())
+            if isinstance(values, pd.Categorical):
+                digest.update(_hash_ids(values).data)
+            else:
+                digest.update(np.where(np.isnan(values), -np.inf, values).data)
+        if (vectors := self.item_vectors) is not None:
+            order = vectors.items.argsort()
+            digest.update(
+                repr(vectors.columns).encode() + hash_text(vectors.items[order]).tobytes()
+            )
+            digest.update(np.nan_to_num(vectors.values[order], nan=-np.inf).tobytes())
         if self.together is not None and self.together.any():
             digest.update(b"together" + self.together.tobytes())
         return digest.hexdigest()

@@ -1,12 +1,17 @@
 """How to read a log. The command line makes a flag of each field."""
 
 import difflib
+import inspect
 import os
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from ktfast.data.measures import MEASURES
 from ktfast.errors import KtfastError
 
 
@@ -23,15 +28,22 @@ def _column(text: str, **more: Any) -> Any:
     return option(f"the column with {text}", metavar="COLUMN", **more)
 
 
-ROLES = (
-    *("student", "item", "skill", "correct", "answer", "key", "time", "order", "bundle"),
-    *("response_time", "attempts", "hints", "first_action"),
-)
+def _measure(name: str) -> Any:
+    return _column(MEASURES[name].meaning)
+
+
+def _columns(text: str) -> Any:
+    return option(text, (), action="append", metavar="COLUMN")
+
+
+_OTHER_ROLES = ("student", "item", "skill", "correct", "answer", "key", "time", "order", "bundle")
+ROLES = tuple(dict.fromkeys([*_OTHER_ROLES, *MEASURES]))
+_FEATURE_LISTS = ("features", "after_features", "categorical", "trusted")
 PROTOCOLS = ("default", "paper")
 TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """A column left as None is recognised by its name; "" leaves a recognised one out."""
 
@@ -41,13 +53,23 @@ class ReadOptions:
     correct: str | None = _column("the outcome")
     answer: str | None = _column("what the student chose, to mark against --key")
     key: str | None = _column("the right choice")
-    time: str | None = _column("the date or time of the answer")
+    time: str | None = _measure("time")
     order: str | None = _column("a number that orders the answers")
     bundle: str | None = _column("an id shared by answers that were submitted together")
-    response_time: str | None = _column("the time taken")
-    attempts: str | None = _column("the count of attempts")
-    hints: str | None = _column("the count of hints")
-    first_action: str | None = _column("the first action: attempt, hint or scaffold")
+    response_time: str | None = _measure("response_time")
+    attempts: str | None = _measure("attempts")
+    hints: str | None = _measure("hints")
+    first_action: str | None = _measure("first_action")
+    features: Sequence[str] = _columns("further columns that are known before each answer")
+    after_features: Sequence[str] = _columns("further columns that are known only after it")
+    categorical: Sequence[str] = _columns("features whose numbers are labels, and not amounts")
+    trusted: Sequence[str] = _columns(
+        "features that are known before the answer, although they give outcomes away"
+    )
+    item_features: str | Path | pd.DataFrame | Mapping[Any, Any] | None = option(
+        "a table with a row of numbers for each item, such as embeddings of their texts",
+        metavar="FILE",
+    )
     metadata: Sequence[str | Path] = option(
         "a table to join on a shared column, such as items' skills",
         (),
@@ -126,4 +148,26 @@ def checked(options: dict[str, Any]) -> ReadOptions:
         for name in ("metadata", "join_on", "filters")
         if isinstance(options.get(name), (str, os.PathLike))
     }
+    for name in options.keys() & _FEATURE_LISTS:
+        given = () if options[name] is None else options[name]
+        lists[name] = [*map(str, [given] if isinstance(given, (str, int)) else given)]
+    if isinstance(table := options.get("item_features"), (str, os.PathLike)):
+        lists["item_features"] = Path(table).expanduser()
     return ReadOptions(**options | lists | plain)
+
+
+def spell_out(function: Callable[..., Any]) -> None:
+    """Puts each option in place of `**options`, in the function's signature and docstring."""
+    signature = inspect.signature(function)
+    own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+    added = inspect.signature(ReadOptions).parameters.values()
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *added])
+    entries = []
+    for each in fields(ReadOptions):
+        text = each.metadata["help"].replace("; repeat", "; a list")
+        if choices := each.metadata.get("choices"):
+            text += f". One of {', '.join(map(repr, choices))}"
+        entry = f"{each.name}: {text[0].upper()}{text[1:]}."
+        entries += textwrap.wrap(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    text = inspect.cleandoc(function.__doc__ or "")
+    function.__doc__ = text.replace("    **options: Those of `ReadOptions`.", "\n".join(entries))

@@ -1,17 +1,17 @@
 """`read_log`: from whatever the user has to a `Log`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, Protocol, TypeAlias
 
 import pandas as pd
 
 from ktfast.data import fetch
 from ktfast.data.log import Log
-from ktfast.data.options import PROTOCOLS, ReadOptions, checked
+from ktfast.data.options import PROTOCOLS, ReadOptions, checked, spell_out
 from ktfast.data.readers import long_tables, rows, sources
 from ktfast.data.readers.assemble import assemble
 from ktfast.data.readers.reading import Reading
@@ -19,15 +19,57 @@ from ktfast.data.readers.table import Table, stack
 from ktfast.errors import KtfastError, warn
 
 Source: TypeAlias = str | os.PathLike | pd.DataFrame
-_FOR_ALL_FILES = {"date_order", "decimal", "no_response", "skill_separator"}
+_FOR_ALL_FILES = {"date_order", "decimal", "no_response", "skill_separator", "features"}
+_Options = ParamSpec("_Options")
 
 
+class _Reader(Protocol[_Options]):
+    def __call__(
+        self,
+        data: Source | Sequence[Source],
+        protocol: str = "default",
+        *_: _Options.args,
+        **options: _Options.kwargs,
+    ) -> Log: ...
+
+
+def _with_keywords_of(
+    options: Callable[_Options, ReadOptions],
+) -> Callable[[Callable[..., Log]], _Reader[_Options]]:
+    """Shows the options as keywords, to type checkers and to `help`."""
+
+    def decorate(function: Callable[..., Log]) -> _Reader[_Options]:
+        spell_out(function)
+        return function
+
+    return decorate
+
+
+@_with_keywords_of(ReadOptions)
 def read_log(data: Source | Sequence[Source], protocol: str = "default", **options: Any) -> Log:
-    """Reads a file, a DataFrame, a fetched benchmark's name, or a list of them.
+    """Reads students' answers, puts them in order, and makes one answer of each.
 
-    `options` are the fields of `ReadOptions`, such as `student="pupil"`. With `protocol="paper"`
-    the rows of a multi-skill answer stay separate, which leaks labels as published tables do.
-    Each of the log's `notes` is also a `KtfastWarning`.
+    A column that no option names is recognised by its name, and "" leaves a recognised one out.
+
+    Args:
+        data: A file, a DataFrame, a fetched benchmark's name, or a list of them.
+        protocol: With "paper" the rows of a multi-skill answer stay separate, which leaks labels
+            as published tables do.
+        **options: Those of `ReadOptions`.
+
+    Returns:
+        The log. Each of its `notes` is also a `KtfastWarning`.
+
+    Raises:
+        KtfastError: The data cannot be read, or could mean two things. It names the remedy.
+
+    Example:
+        >>> log = ktfast.read_log(answers.rename(columns={"student": "who"}), student="who")
+        >>> len(log.students)
+        60
+        >>> log = ktfast.read_log(answers.assign(late=answers["order"] > 10), features=["late"])
+        >>> log.features["late"].before
+        True
     """
     return _read(data, protocol, checked(options), {})
 
@@ -61,6 +103,8 @@ def _read(
         raise KtfastError("no data was given")
     joined = rows.concatenate(_parsed(inputs, options, saved))
     paths = [each for each in inputs if isinstance(each, Path)] + [*map(Path, options.metadata)]
+    if isinstance(options.item_features, Path):
+        paths.append(options.item_features)
     joined.provenance = replace(joined.provenance, paths=tuple(map(Path.absolute, paths)))
     log = assemble(joined, protocol)
     for note in log.notes:

@@ -20,12 +20,28 @@ class Simulation(NamedTuple):
 def simulate(
     students: int = 2000, items: int = 50, epsilon: float = 0.1, skills: int = 1, seed: int = 0
 ) -> Simulation:
-    """Every student answers every item once.
+    """Simulates students who each answer every item once.
 
     Ability starts as N(0, 1) and takes a step of variance `epsilon` after each answer. Items have
     log discrimination and difficulty N(0, 1), and p = sigmoid(a (ability - b)) by (2). With one
     skill this is the paper's data, in one order for all. With more, each has its own ability,
     which moves only when practised; a third of the items average two, and orders are random.
+
+    Args:
+        students: How many students.
+        items: How many items, and so answers for each student.
+        epsilon: The variance of each step in ability.
+        skills: How many skills.
+        seed: Fixes all that is random.
+
+    Returns:
+        Two DataFrames. `answers` has student, order, item, skill, correct, true_ability and
+        true_probability. `items` has item, skill, discrimination and difficulty.
+
+    Example:
+        >>> simulated = ktfast.simulate(students=10, items=5)
+        >>> len(simulated.answers), len(simulated.items)
+        (50, 5)
     """
     if min(students, items, skills) < 1 or not epsilon >= 0 or seed < 0:
         raise KtfastError(

@@ -9,7 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ktfast.arrays import cut, ranges
+from ktfast.data.coding import NO_FEATURES, Coding
 from ktfast.data.log import SKILL_JOINER, Log, compact
+from ktfast.data.measures import MEASURES
 from ktfast.data.skill_sets import SkillSets
 from ktfast.errors import KtfastError
 
@@ -40,8 +42,9 @@ class Encoded:
     item: NDArray[np.int32]
     skill_set: NDArray[np.int32]  # one of `skill_sets`
     skill_sets: SkillSets  # set 0 is the unseen skill
-    measures: dict[str, NDArray[np.floating]]
+    measures: dict[str, NDArray]  # with the features and VECTOR_ROW, as `coding` numbers them
     bundles: Bundles | None = None
+    coding: Coding = NO_FEATURES
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -62,6 +65,7 @@ class Encoded:
             self.skill_set[rows],
             self.skill_sets,
             {name: each[rows] for name, each in self.measures.items()},
+            coding=self.coding,
         )
 
     def with_ids_hidden(
@@ -86,7 +90,8 @@ class Vocabulary:
     item_skills: pd.Index  # each item's usual skills, for when only the item is given; "" if none
     by_item: bool  # items stand in for skills
     uses_items: bool  # items have parameters besides their skills'
-    measures: tuple[str, ...]
+    measures: tuple[str, ...]  # of MEASURES
+    features: Coding = NO_FEATURES
 
     @classmethod
     def of(cls, log: Log, items: bool, address: str) -> "Vocabulary":
@@ -94,15 +99,21 @@ class Vocabulary:
             raise KtfastError("address='item' needs a log with items")
         by_item = address == "item" or log.skill is None
         uses_items = items and not by_item and log.item is not None
+        measures = tuple(name for name in log.measures if name in MEASURES)
         return cls(
-            _no_names(), _no_names(), _no_names(), by_item, uses_items, tuple(log.measures)
+            _no_names(), _no_names(), _no_names(), by_item, uses_items, measures, Coding.of(log)
         ).extended(log)
 
     def extended(self, log: Log) -> "Vocabulary":
         """With the log's new ids after the old ones, whose numbers stay."""
         items = _no_names() if log.item is None else compact(log.item).categories
         skills = items if self.by_item else log.skills()
-        grown = replace(self, skills=self.skills.append(skills[~skills.isin(self.skills)]))
+        self.features.refuse_additions(log)
+        grown = replace(
+            self,
+            skills=self.skills.append(skills[~skills.isin(self.skills)]),
+            features=self.features.with_vectors(log.item_vectors),
+        )
         if self.by_item or log.item is None:
             return grown
         new = items[~items.isin(self.items)]
@@ -124,6 +135,14 @@ class Vocabulary:
         return replace(
             grown, items=self.items.append(new), item_skills=self.item_skills.append(usual)
         )
+
+    @cached_property
+    def coding(self) -> Coding:
+        """`features`, with each skill's vector where the items stand in for skills."""
+        vectors = self.features.vectors
+        if vectors is None or not self.by_item:
+            return self.features
+        return replace(self.features, skill_rows=np.append(-1, vectors.rows_of(self.skills)))
 
     @cached_property
     def skill_numbers(self) -> dict[str, int]:
@@ -167,13 +186,18 @@ class Vocabulary:
         measures = {
             name: each for name, each in log.measures_for_a_model().items() if name in self.measures
         }
+        coding = self.coding.with_vectors(log.item_vectors)
+        measures |= coding.measures(log)
         bundles = None if log.together is None else Bundles(log.together)
         table = self.skill_table(cells)
-        return Encoded(log.offsets, log.correct, item, skill_set, table, measures, bundles)
+        return Encoded(log.offsets, log.correct, item, skill_set, table, measures, bundles, coding)
 
     def lacking(self, log: Log) -> list[str]:
         """The roles that the model was trained with, and the log does not have."""
-        used = {"item": self.uses_items, "skill": not self.by_item}
+        used = {
+            "item": self.uses_items or self.features.vectors is not None,
+            "skill": not self.by_item,
+        }
         lacks = [role for role in used if used[role] and getattr(log, role) is None]
         return lacks + [name for name in self.measures if name not in log.measures_for_a_model()]
 
@@ -227,11 +251,8 @@ class Vocabulary:
 
     def to_json(self) -> dict[str, Any]:
         lists = {name: getattr(self, name).tolist() for name in ("skills", "items", "item_skills")}
-        return lists | {
-            "by_item": self.by_item,
-            "uses_items": self.uses_items,
-            "measures": self.measures,
-        }
+        facts = {"by_item": self.by_item, "uses_items": self.uses_items, "measures": self.measures}
+        return lists | facts | self.features.to_json()
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Vocabulary":
@@ -245,4 +266,5 @@ class Vocabulary:
             saved["by_item"],
             saved["uses_items"],
             tuple(saved["measures"]),
+            Coding.from_json(saved),
         )

@@ -13,6 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ktfast.data.coding import Coding
+from ktfast.data.measures import dtype_of
 from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model, State
@@ -56,7 +58,7 @@ class _Question(Batch):
     ) -> None:
         vars(self).update(_constants(outcomes, live.device))
         self.remembered, self.answer, self.cases = live.remembered, answer, outcomes
-        self.position = position
+        self.position, self.coding = position, live.coding
         self.asked: set[str] | None = set()  # the measures that the model read; None for any
 
     @cached_property
@@ -84,13 +86,21 @@ class _Question(Batch):
         measures = {name: self.measure(name) for name in self.answer.measures}
         self.asked, offsets = None, np.arange(len(self) + 1)
         correct = self.correct.astype(np.int8)
-        return Encoded(offsets, correct, self.item, self.skill_set, self.skill_sets, measures)
+        return Encoded(
+            offsets,
+            correct,
+            self.item,
+            self.skill_set,
+            self.skill_sets,
+            measures,
+            coding=self.coding,
+        )
 
-    def measure(self, name: str) -> NDArray[np.floating]:
+    def _given(self, name: str) -> NDArray | None:
         if self.asked is not None:
             self.asked.add(name)
-        value = self.answer.measures.get(name, np.nan)
-        return np.array([value] * len(self), float if name == "time" else np.float32)
+        value = self.answer.measures.get(name)
+        return None if value is None else np.array([value] * len(self), dtype_of(name))
 
     def _recalled(self, key: tuple[Any, ...], work_out: Callable[..., Any], *arguments: Any) -> Any:
         result, tensors, versions, _ = self.remembered.get(key, (None, (), None, None))
@@ -139,8 +149,8 @@ class Outlook(NamedTuple):
 
 
 class Live:
-    def __init__(self, model: Model) -> None:
-        self.model, self.device = model, model.device
+    def __init__(self, model: Model, coding: Coding) -> None:
+        self.model, self.device, self.coding = model, model.device, coding
         self.remembered: dict[Any, Any] = {}
 
     def outlook(self, state: State, position: int, answer: Answer) -> Outlook:

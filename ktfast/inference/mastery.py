@@ -45,12 +45,23 @@ def positions_of(names: Sequence[str] | None, known: pd.Index, kind: str) -> NDA
 
 
 def _difficulties(
-    model: Model, item: NDArray, skill_set: NDArray, skill_sets: SkillSets
+    model: Model,
+    item: NDArray,
+    skill_set: NDArray,
+    skill_sets: SkillSets,
+    measures: dict[str, NDArray],
 ) -> NDArray:
-    parts = [
-        model.difficulty(single_answers(item[some], skill_set[some], skill_sets, model.device))
-        for some in slices(len(item), most_students(model.initial_state()))
-    ]
+    parts = []
+    for some in slices(len(item), most_students(model.initial_state())):
+        questions = single_answers(
+            item[some],
+            skill_set[some],
+            skill_sets,
+            model.device,
+            measures={name: each[some] for name, each in measures.items()},
+            coding=model.feature_coding,
+        )
+        parts.append(model.difficulty(questions))
     return torch.cat(parts).cpu().numpy()
 
 
@@ -61,7 +72,9 @@ def difficulty(tracer: Trained) -> pd.DataFrame:
     item = np.append(
         np.zeros(len(skills), int), np.arange(1, len(items) + 1) * vocabulary.uses_items
     )
-    found = _difficulties(tracer.model, item, codes + 1, vocabulary.skill_table(cells))
+    which = np.append(np.full(len(skills), -1), np.arange(len(items)))
+    vectors = {} if vocabulary.by_item else vocabulary.coding.vector_rows(items, which)
+    found = _difficulties(tracer.model, item, codes + 1, vocabulary.skill_table(cells), vectors)
     if vocabulary.by_item:
         return pd.DataFrame({"kind": "item", "item": skills, "skill": skills, "difficulty": found})
     frames = [
@@ -165,7 +178,7 @@ def mastery(
     if after_each:
         columns["answer"] = (np.arange(1, moments + 1) - log.offsets[owners]).repeat(count)
     own_difficulty = _difficulties(
-        model, np.zeros(count, int), np.arange(count), SkillSets.singles(numbers)
+        model, np.zeros(count, int), np.arange(count), SkillSets.singles(numbers), {}
     )
     return pd.DataFrame(
         columns

@@ -1,15 +1,18 @@
 """What the ways of using a trained model have in common."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ktfast.data.coding import Coding
 from ktfast.data.log import Log
 from ktfast.data.options import checked, flag
 from ktfast.data.read import Source, as_log
+from ktfast.data.readers import item_table
 from ktfast.data.readers.live import LiveReader
 from ktfast.data.readers.reading import Reading
 from ktfast.data.vocabulary import Vocabulary
@@ -26,7 +29,15 @@ _PLAIN_IDS = {str, int, type(None)}
 def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
     """An untrained model on the CPU. The same seed gives the same weights."""
     items = len(vocabulary.items) if vocabulary.uses_items else 0
-    sizes = Sizes(len(vocabulary.skills) + 1, items + 1, vocabulary.measures)
+    coding = vocabulary.coding
+    sizes = Sizes(
+        skills=len(vocabulary.skills) + 1,
+        items=items + 1,
+        measures=vocabulary.measures,
+        features=coding.width(before=True),
+        after_features=coding.width(before=False),
+        item_features=len(coding.mean),
+    )
     with devices.seeded(settings.seed, devices.CPU):
         try:
             model = settings.kind(sizes, **settings.options)
@@ -34,6 +45,7 @@ def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
             raise KtfastError(str(error)) from error
     if next(model.parameters(), None) is None:
         raise KtfastError(f"{settings.model} has no parameters, and a model needs at least one")
+    model.feature_coding = coding
     return model
 
 
@@ -68,7 +80,7 @@ class Trained:
         self.options: dict[str, Any] = {}  # for reading, over the saved ones
 
     def __getstate__(self) -> dict[str, Any]:
-        caches = "live", "live_reader", "_known_question"
+        caches = "live", "live_reader", "coding", "_known_question"
         return {name: value for name, value in vars(self).items() if name not in caches}
 
     def read(self, data: Data, **options: Any) -> Log:
@@ -82,6 +94,14 @@ class Trained:
                 f"the model was trained with the column {column!r}, which this log lacks, so its "
                 f"predictions will differ; name the column with {flag(role)}"
             )
+        for each in self.vocabulary.coding.features:
+            if each.name not in log.features:
+                warn(
+                    f"the model was trained with the feature {each.name!r}, which this log lacks, "
+                    "so its predictions will differ"
+                )
+        if log.item_vectors is None and "item_features" in self.options:
+            log = replace(log, item_vectors=self.coding.vectors)
         if "pass_mark" in reading and "pass_mark" not in log.reading:
             warn(
                 f"the model was trained with a pass mark of {reading['pass_mark']:g}, but this log "
@@ -114,6 +134,11 @@ class Trained:
             item, skill = None, item
         return self.live_reader.item(item), self.live_reader.skills(skill)
 
+    def vector_row(self, item: str, skill: str) -> int:
+        """The row of the item's vector, or -1, for ids as `names` gives them."""
+        vectors, name = self.coding.vectors, item or skill * self.vocabulary.by_item
+        return -1 if vectors is None else vectors.row_numbers.get(name, -1)
+
     def question(self, item: Any, skill: Any) -> tuple[int, tuple[int, ...], str | None]:
         """The item's number, the skills', and in words any id that training did not see."""
         is_plain = type(item) in _PLAIN_IDS and type(skill) in _PLAIN_IDS
@@ -132,8 +157,13 @@ class Trained:
         return LiveReader(Reading(checked(self.options), self.record["reading"]))
 
     @cached_property
+    def coding(self) -> Coding:
+        """The vocabulary's, with any items that the options' table adds."""
+        return self.vocabulary.coding.with_vectors(item_table.read(self.live_reader.reading))
+
+    @cached_property
     def live(self) -> Live:
-        return Live(self.model)
+        return Live(self.model, self.coding)
 
     @cached_property
     def fingerprint(self) -> str:

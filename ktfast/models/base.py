@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ktfast.data.coding import NO_FEATURES, Coding
 from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.batch import Batch, single_answers, to_device
@@ -22,12 +23,24 @@ class Sizes(NamedTuple):
     Attributes:
         skills: Rows that a table of skills needs, counting row 0 for unseen ones.
         items: The same for items. It is 1 when there are none, or the model is to ignore them.
-        measures: The names that `Batch.measure` has values for.
+        measures: Which of time, response_time, attempts, hints and first_action `Batch.measure`
+            has values for.
+        features: The width of `Batch.features`, which are known before each answer; 0 for none.
+        after_features: The width of `Batch.after_features`, which are known only after it.
+        item_features: The width of `Batch.item_features`.
+
+    Example:
+        >>> sizes = ktfast.Sizes(skills=5, items=25)
+        >>> sizes.skills, sizes.features
+        (5, 0)
     """
 
     skills: int
     items: int
     measures: tuple[str, ...] = ()
+    features: int = 0
+    after_features: int = 0
+    item_features: int = 0
 
 
 class Model(nn.Module):
@@ -52,6 +65,7 @@ class Model(nn.Module):
     search: ClassVar[dict[str, tuple[Any, ...]]] = {}
     has_memory: ClassVar[bool] = False
     window: ClassVar[int] = 0
+    feature_coding: Coding = NO_FEATURES  # ktfast sets it, for the questions that `probe` makes up
 
     def __init_subclass__(cls) -> None:
         # A parent's shortcut for mastery would pass a new `forward` by.
@@ -102,7 +116,9 @@ class Model(nn.Module):
         students, count = len(positions), len(skills)
         items, which = np.zeros(students * count, np.int32), np.tile(np.arange(count), students)
         sets = SkillSets.singles(skills)
-        questions = single_answers(items, which, sets, self.device, positions.repeat(count))
+        questions = single_answers(
+            items, which, sets, self.device, positions.repeat(count), coding=self.feature_coding
+        )
         return self(questions, select(state, np.arange(students).repeat(count)))[0].view(
             students, count
         )

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag
 
 from ktfast.arrays import ranges
+from ktfast.data.coding import NO_FEATURES, Coding
+from ktfast.data.measures import VECTOR_ROW, dtype_of
 from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 
@@ -33,11 +35,27 @@ class Batch:
     on the way. That runs once for each distinct id, and in online use its results are remembered,
     so it must treat rows independently and depend only on the weights. It may return a tuple.
 
+    An answer's own logit may use its ids, its time, `features` and `item_features`. Its outcome,
+    its other measures and `after_features` may reach only later answers; `check_model` tests that.
+
     Attributes:
         lengths: `[B]`, an array: each student's count of answers here, at least 1.
         positions: `[B]`, an array: how many answers each student's state has already seen.
         correct: `[L]`, an array of 0 and 1.
         item: `[L]`, an array of the items' numbers.
+
+    Example:
+        >>> import torch
+        >>> class Easiness(ktfast.Model):
+        ...     def __init__(self, sizes):
+        ...         super().__init__()
+        ...         self.of_skills = torch.nn.Parameter(torch.zeros(sizes.skills, 1))
+        ...         self.slopes = torch.nn.Parameter(torch.zeros(sizes.features))
+        ...
+        ...     def forward(self, batch, state):
+        ...         easiness = batch.per_skills(self.of_skills)[:, 0]
+        ...         return easiness + batch.features @ self.slopes, state
+        >>> ktfast.check_model(Easiness)
     """
 
     def __init__(
@@ -48,7 +66,7 @@ class Batch:
         positions: NDArray,
         device: torch.device,
     ) -> None:
-        self.data, self.device = data, device
+        self.data, self.device, self.coding = data, device, data.coding
         self.lengths, self.positions = lengths, positions
         self.rows = ranges(starts, lengths)  # [L], in `data`
         self.correct = data.correct[self.rows].astype(np.int64)
@@ -64,9 +82,47 @@ class Batch:
         )
 
     def measure(self, name: str) -> NDArray[np.floating]:
-        """`[L]`, NaN where unknown."""
+        """`[L]`: one of `Sizes.measures`, or a feature before scaling. NaN is unknown."""
+        values = self._given(name)
+        return np.full(len(self), np.nan, dtype_of(name)) if values is None else values
+
+    def _given(self, name: str) -> NDArray | None:
         values = self.data.measures.get(name)
-        return np.full(len(self), np.nan) if values is None else values[self.rows]
+        return None if values is None else values[self.rows]
+
+    def feature_array(self, before: bool) -> NDArray[np.float32]:
+        """`features` or `after_features`, as an array."""
+        parts: list[NDArray] = [np.zeros((len(self), 0))]
+        for each in self.coding.features:
+            if each.before == before:
+                given = self._given(each.name)
+                absent = np.zeros((len(self), each.width))
+                parts.append(absent if given is None else each.inputs(given))
+        return np.hstack(parts, dtype=np.float32)
+
+    @cached_property
+    def vector_array(self) -> NDArray[np.float32]:
+        """`item_features`, as an array."""
+        rows = self._given(VECTOR_ROW)
+        return self.coding.table[np.full(len(self), -1) if rows is None else rows.astype(np.int64)]
+
+    @cached_property
+    def features(self) -> Tensor:
+        """`[L, sizes.features]`: what is known before each answer, centred and scaled."""
+        return self.tensor(self.feature_array(before=True))
+
+    @cached_property
+    def after_features(self) -> Tensor:
+        """`[L, sizes.after_features]`: what is known only after each answer."""
+        return self.tensor(self.feature_array(before=False))
+
+    @cached_property
+    def item_features(self) -> Tensor:
+        """`[L, sizes.item_features]`: each item's scaled vector, seen in training or not.
+
+        An item that has none gets zeros, which is the training items' mean.
+        """
+        return self.tensor(self.vector_array)
 
     @cached_property
     def owner(self) -> NDArray:
@@ -157,16 +213,21 @@ def single_answers(
     device: torch.device,
     positions: NDArray | None = None,
     measures: dict[str, NDArray] | None = None,
+    coding: Coding = NO_FEATURES,
 ) -> Batch:
     """Questions not yet answered, each for a student of its own; by default a new one."""
-    rows = np.arange(len(item))
+    rows, measures = np.arange(len(item)), measures or {}
+    if coding.skill_rows is not None:
+        skills = skill_sets.members[skill_sets.starts[skill_set]]
+        measures = {VECTOR_ROW: coding.skill_rows[skills]} | measures
     data = Encoded(
         np.arange(len(item) + 1),
         np.zeros(len(item), np.int8),
         item,
         skill_set,
         skill_sets,
-        measures or {},
+        measures,
+        coding=coding,
     )
     return Batch(
         data,

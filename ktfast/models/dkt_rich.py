@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ktfast.data.measures import MEASURES
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
@@ -16,10 +17,15 @@ WIDTH = 3 * sum(BINS.values())  # alone, and crossed with a wrong and a right an
 PRETRAINING_ROWS, PRETRAINING_STEPS = 20_000, 300
 
 
+def _binned(batch: Batch, name: str, count: int) -> np.ndarray:
+    values = batch.measure(name)
+    if kinds := MEASURES[name].words:  # each has a bin of its own
+        values = 2 ** np.minimum(values, max(kinds.values())) - 1
+    return log_bins(values, count)
+
+
 def one_hot(batch: Batch) -> Tensor:
-    values = {name: batch.measure(name) for name in BINS}
-    values["first_action"] = 2 ** np.minimum(values["first_action"], 2) - 1  # a bin for each kind
-    alone = np.hstack([log_bins(values[name], count) for name, count in BINS.items()])
+    alone = np.hstack([_binned(batch, name, count) for name, count in BINS.items()])
     right = batch.correct[:, None].astype(np.float32)
     return batch.tensor(np.hstack([alone, alone * (1 - right), alone * right]))
 

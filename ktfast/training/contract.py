@@ -10,6 +10,8 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from ktfast.data.measures import MEASURES, VECTOR_ROW
+from ktfast.data.read import read_log
 from ktfast.data.simulate import simulate
 from ktfast.data.vocabulary import Encoded
 from ktfast.inference import devices, walking
@@ -20,6 +22,7 @@ from ktfast.training.fitting import fit
 
 TOLERANCE = 1e-4  # on a probability
 STUDENTS, ANSWERS, TRIED = 30, 16, 3
+FEATURES, AFTER_FEATURES = ["load", "mode"], ["confidence", "mood"]
 
 
 def check_model(model: ModelSpec, **settings: Any) -> None:
@@ -27,7 +30,8 @@ def check_model(model: ModelSpec, **settings: Any) -> None:
 
     No prediction may depend on its own answer or a later one, or on another student, in training
     mode too. A history taken in pieces, or online, must give the predictions of the whole. A saved
-    model must give them again.
+    model must give them again. The students have times and other measures, features of both kinds
+    and items with vectors; an answer's own after-features are as much out of bounds as its outcome.
 
     Args:
         model: A subclass of `Model`, or a model's name.
@@ -41,8 +45,11 @@ def check_model(model: ModelSpec, **settings: Any) -> None:
     """
     answers = _answers()
     brief: dict[str, Any] = {"epochs": 1, "device": "cpu", "progress": False}
-    tracer = fit(answers, model, **brief | settings)
-    log = tracer.read(answers).take(np.arange(TRIED))
+    random = np.random.default_rng(0)
+    vectors = {item: random.normal(size=3) for item in answers["item"].unique()}
+    log = read_log(answers, features=FEATURES, after_features=AFTER_FEATURES, item_features=vectors)
+    tracer = fit(log, model, **brief | settings)
+    log = log.take(np.arange(TRIED))
     data = tracer.vocabulary.encode(log)
     for training in False, True:
         _check_no_look_ahead(tracer, data, training)
@@ -66,7 +73,25 @@ def _answers() -> pd.DataFrame:
         response_time=random.exponential(20, len(frame)),
         attempts=random.integers(1, 4, len(frame)),
         hints=random.integers(0, 3, len(frame)),
+        first_action=random.integers(0, 3, len(frame)),
+        load=np.where(random.random(len(frame)) < 0.1, np.nan, random.normal(size=len(frame))),
+        mode=random.choice(["practice", "quiz", "exam"], len(frame)),
+        confidence=np.where(random.random(len(frame)) < 0.1, np.nan, random.random(len(frame))),
+        mood=random.choice(["calm", "tense"], len(frame)),
     )
+
+
+def _otherwise(data: Encoded, name: str) -> NDArray:
+    """Another value of the measure for each answer."""
+    values = data.measures[name]
+    if name == VECTOR_ROW:
+        return np.roll(values, 1)
+    for each in data.coding.features:
+        if each.name == name and each.levels:
+            return (values + 1) % len(each.levels)
+    if name in MEASURES:
+        return np.where(values > 0, 0, 1) if MEASURES[name].words else 2 * values + 1
+    return np.where(np.isnan(values), 1, values + 1)
 
 
 def _require(got: NDArray, expected: NDArray, fault: str) -> None:
@@ -91,6 +116,8 @@ def _check_no_look_ahead(tracer: Tracer, data: Encoded, training: bool) -> None:
 
     expected, rows = run(data), np.arange(len(data.correct))
     own = rows // ANSWERS == 1
+    before = {name: each.before for name, each in MEASURES.items()} | {VECTOR_ROW: True}
+    before |= {each.name: each.before for each in data.coding.features}
     for at in ANSWERS, ANSWERS + ANSWERS // 2, 2 * ANSWERS - 1:
         answered, later = own & (rows >= at), own & (rows > at)
         changed = replace(
@@ -99,7 +126,7 @@ def _check_no_look_ahead(tracer: Tracer, data: Encoded, training: bool) -> None:
             item=np.where(later, np.roll(data.item, 1), data.item),
             skill_set=np.where(later, np.roll(data.skill_set, 1), data.skill_set),
             measures={
-                name: np.where(later if name == "time" else answered, 2 * each + 1, each)
+                name: np.where(later if before[name] else answered, _otherwise(data, name), each)
                 for name, each in data.measures.items()
             },
         )
@@ -119,6 +146,9 @@ def _in_pieces(tracer: Tracer, data: Encoded) -> NDArray:
 def _online(tracer: Tracer, history: pd.DataFrame) -> NDArray:
     student, found = tracer.student(), []
     for answer in history.drop(columns="student").to_dict("records"):
-        found.append(student.predict(answer["item"], answer["skill"], time=answer["time"]))
-        student.update(**answer)
+        before = {name: answer.pop(name) for name in FEATURES}
+        after = {name: answer.pop(name) for name in AFTER_FEATURES}
+        question = answer["item"], answer["skill"]
+        found.append(student.predict(*question, time=answer["time"], features=before))
+        student.update(**answer, features=before | after)
     return np.array(found)

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 _ENOUGH = 7  # disagreements to be expected by chance, before their absence means anything
 _ENOUGH_AMONG_MANY = 12  # the same, where every pair of skills is tested
+_ENOUGH_FOR_A_VALUE = 30  # and where every value of a feature is
+_RANGES = 64  # of a feature that has more numbers than this
 
 
 def _by_chance(pairs: Any, right: Any) -> Any:
@@ -34,6 +36,27 @@ def too_seldom_differ(first: NDArray, second: NDArray) -> bool:
     """Whether pairs of outcomes agree too well to be separate answers."""
     differing, expected = _counts(first, second)
     return expected >= _ENOUGH and differing <= expected / 10
+
+
+def gives_away(feature: NDArray | pd.Categorical, correct: NDArray) -> bool:
+    """Whether a feature alone tells nearly every outcome, or has a value that always tells it."""
+    codes, distinct = pd.factorize(feature)
+    exact = isinstance(feature, pd.Categorical) or len(distinct) <= _RANGES
+    if not exact:
+        edges = np.nanquantile(feature, np.linspace(0, 1, _RANGES + 1)[1:-1])
+        codes = np.where(codes < 0, -1, np.searchsorted(edges, feature))
+    codes = codes + 1  # a missing value may tell as much as any
+    count, right = np.bincount(codes), np.bincount(codes, correct)
+    rate = correct.mean()
+    absent = count * np.where(right == 0, rate, np.where(right == count, 1 - rate, 0))
+    if isinstance(feature, pd.Categorical) and len(distinct) > _RANGES:
+        exact = False  # among as many values as there are items, one may well be that easy
+    if (absent if exact else absent[:1]).max() >= _ENOUGH_FOR_A_VALUE:
+        return True
+    # Each outcome is guessed from the other answers with its value, or else as the commoner one.
+    guesses = (right[codes] - correct + rate) / count[codes] > 0.5
+    expected = len(correct) * min(rate, 1 - rate)
+    return bool(expected >= _ENOUGH and np.count_nonzero(guesses != correct) <= expected / 10)
 
 
 def hidden_skill_rows(skills: NDArray, correct: NDArray, follows: NDArray) -> int | None:

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from ktfast.arrays import ranks_in_runs, run_starts
 from ktfast.data import provenance, splits
-from ktfast.data.log import MEASURES, Log, compact
-from ktfast.data.readers import bundling, clocks, merging, ordering
+from ktfast.data.log import Log, compact
+from ktfast.data.measures import MEASURES
+from ktfast.data.readers import bundling, clocks, features, item_table, merging, ordering
 from ktfast.data.readers.rows import Rows
 from ktfast.errors import KtfastError
 
@@ -46,6 +47,10 @@ def assemble(rows: Rows, protocol: str) -> Log:
             rows.notes.append(f"column {rows.source['time']!r} never moves, so it is no clock")
         still_time = rows.forget("time")
     _tidy_ids(rows)
+    features.refuse_leaks(rows)
+    declared, vectors = features.described(rows), item_table.for_rows(rows)
+    measures = {name: columns[name] for name in MEASURES if name in columns}
+    measures |= {name: columns[features.role_of(name)] for name in declared}
 
     lengths = np.bincount(columns["student"].codes, minlength=len(columns["student"].categories))
     counts = {"read": rows.size, "kept": len(rows), "merged": rows.merged, "dropped": rows.dropped}
@@ -55,7 +60,7 @@ def assemble(rows: Rows, protocol: str) -> Log:
         columns["correct"],
         columns.get("item"),
         columns.get("skill"),
-        {name: columns[name] for name in MEASURES if name in columns},
+        measures,
         protocol,
         rows.source,
         tuple(rows.notes),
@@ -65,6 +70,8 @@ def assemble(rows: Rows, protocol: str) -> Log:
         columns["row"],
         rows.reading.result(),
         replace(rows.provenance, counts=counts),
+        declared,
+        vectors,
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
-from ktfast.data.readers import skills
+from ktfast.data.readers import features, skills
 from ktfast.data.readers.rows import Rows
 
 
@@ -27,6 +27,7 @@ def fold(rows: Rows, further: Pairs | None, repeats: Pairs | None) -> None:
         leader[repeats.later] = leader[repeats.earlier]
         duplicate[repeats.later] = True
     follower = leader != np.arange(len(rows))
+    features.note_differences(rows, follower, leader[follower])
     correct = columns["correct"].copy()
     mixed = np.unique(leader[correct != correct[leader]])
     correct[mixed] = 0

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ktfast.data.coding import Feature
 from ktfast.data.log import SKILL_JOINER
-from ktfast.data.readers import outcomes, roles, skills, times
+from ktfast.data.readers import features, outcomes, roles, skills, times
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.values import Column
 from ktfast.errors import KtfastError, warn
@@ -25,6 +26,15 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.floating):
         return float(str(value))  # a float32 as it prints
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _single(name: str, value: Any) -> Any:
+    value = _plain(value)
+    if isinstance(value, list | tuple | set):
+        raise KtfastError(f"{name} must be a single value; got {value!r}")
+    if isinstance(value, float) and math.isinf(value):
+        raise KtfastError(f"{name} must be finite; got {value!r}")
+    return value
 
 
 def spelt(name: Any) -> str:
@@ -88,15 +98,24 @@ class LiveReader:
             )
         return int(right)
 
-    def measure(self, name: str, value: Any) -> float:
-        """Times in seconds, and NaN where unknown."""
-        value = _plain(value)
-        if isinstance(value, list | tuple | set):
-            raise KtfastError(f"{name} must be a single value; got {value!r}")
+    def feature(self, feature: Feature, value: Any) -> float:
+        """As `Feature.numbered` gives it."""
+        value = _single(feature.name, value)
+        if feature.levels is not None:
+            return feature.number_of(spelt(value))
         if pd.isna(value):
             return math.nan
-        if isinstance(value, float) and math.isinf(value):
-            raise KtfastError(f"{name} must be finite; got {value!r}")
+        if isinstance(value, timedelta):
+            return value.total_seconds()
+        if isinstance(value, int | float):
+            return float(value)
+        return float(features.numbers(self._column(feature.name, value))[0])
+
+    def measure(self, name: str, value: Any) -> float:
+        """Times in seconds, and NaN where unknown."""
+        value = _single(name, value)
+        if pd.isna(value):
+            return math.nan
         if isinstance(value, timedelta):
             return float(times.measure(np.array([value.total_seconds()]))[0])
         number = np.array([value], float) if isinstance(value, int | float) else None

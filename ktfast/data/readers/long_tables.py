@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ktfast.data.measures import MEASURES
 from ktfast.data.options import ROLES, flag
 from ktfast.data.provenance import Input, Provenance
-from ktfast.data.readers import columns, metadata, outcomes, roles, times, values
+from ktfast.data.readers import columns, features, metadata, outcomes, roles, times, values
 from ktfast.data.readers.formats import TOTALS, Format, Keep, key
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.rows import Rows
@@ -20,7 +21,7 @@ from ktfast.data.readers.table import Columns, Table
 from ktfast.data.readers.values import Column
 from ktfast.errors import KtfastError
 
-_VARIED = ("time", "order", "response_time")
+_VARIED = ("order", *(name for name, each in MEASURES.items() if each.varied))
 _COMPARED = ("student", "item", "skill", "time")  # their first candidate may prove useless
 
 
@@ -34,11 +35,13 @@ def read(table: Table, reading: Reading) -> Rows:
         for role, found in columns.choose(table.header, reading, layout, table.name).items()
     }
     filters = _filters(table, layout, reading)
+    further = features.positions(table, reading, candidates)
     wanted = {role: {i for each in found for i in each} for role, found in candidates.items()}
-    varied = {i for role in _VARIED for i in wanted.get(role, ())}
-    cells = table.read(sorted({*filters.values()}.union(*wanted.values())), varied)
+    varied = {i for role in _VARIED for i in wanted.get(role, ())} | {*further.values()}
+    cells = table.read(sorted(varied.union(filters.values(), *wanted.values())), varied)
     chosen = {role: _pick(role, found, table, cells, reading) for role, found in candidates.items()}
     rows = _describe(table, layout, reading, chosen, len(cells[chosen["student"][0]]))
+    chosen |= {features.role_of(name): [i] for name, i in further.items()}
     used = {*filters.values()}.union(*chosen.values())
     unused = [name.strip() for i, name in enumerate(table.header) if i not in used]
     rows.provenance = replace(
@@ -52,6 +55,7 @@ def read(table: Table, reading: Reading) -> Rows:
     del outcome, chosen["student"]
     found = _kept_columns(table, cells, chosen, rows)
     del cells
+    features.parse(rows, {name: found.pop(features.role_of(name))[0] for name in further})
     roles.parse(rows, found)
     rows.drop({"have no outcome": rows.columns["correct"] == outcomes.NONE})
     return rows

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ktfast.data.log import SKILL_JOINER
+from ktfast.data.measures import MEASURES
 from ktfast.data.options import flag
 from ktfast.data.readers import outcomes, skills, times, values
 from ktfast.data.readers.rows import Rows
@@ -65,7 +66,7 @@ def _parse_role(role: str, parts: list[Column], rows: Rows) -> Any:
 
 def numbers(role: str, column: Column) -> NDArray[np.float64]:
     advice = f"a number; name another column with {flag(role)}, or '' for none"
-    return values.numbers(column, values.ACTIONS if role == "first_action" else None, advice)
+    return values.numbers(column, MEASURES[role].words if role in MEASURES else None, advice)
 
 
 def ids(column: Column, missing: Sequence[str] = ()) -> pd.Categorical:

@@ -1,7 +1,7 @@
 """Turns a column into ids or numbers, working on its distinct values."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -17,7 +17,6 @@ from ktfast.data.readers.reading import Reading
 from ktfast.errors import KtfastError
 
 UNKNOWN = ("", ".", "-", "?", "na", "n/a", "#n/a", "nan", "nat", "null", "none")  # never in ids
-ACTIONS = {"attempt": 0.0, "hint": 1.0, "scaffold": 2.0, "scaffolding": 2.0}
 ITEM_JOINER = " / "
 # A whole number with a decimal point, as pandas writes a column that has a gap.
 WHOLE_NUMBER = r"^(-?(?:0|[1-9][0-9]*))\.0+$"
@@ -115,7 +114,7 @@ def cast(cells: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray | None:
 
 
 def numbers(
-    column: Column, words: dict[str, float] | None = None, expected: str = "a number"
+    column: Column, words: Mapping[str, float] | None = None, expected: str = "a number"
 ) -> NDArray[np.float64]:
     """NaN where unknown."""
     if pa.types.is_duration(column.cells.type):

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ktfast.data.measures import MEASURES
 from ktfast.models.base import Sizes, State
 from ktfast.models.practice import Answers, Tally
 from ktfast.ops.kernels.backends import cpu_kernels
 
 COLUMNS = {"statistics": range(4), "practice": range(4, 16), "repeats": range(16, 21)}
+EASINESS = slice(2)  # the columns with the whole easiness, and the item's part of it
 TRUST = 2  # the column that rises from 0 to 1 with the item's count of training answers
 _STATE = ("tally", "clock", "surprise", "last")
 
@@ -19,7 +21,7 @@ class Context:
     def __init__(self, sizes: Sizes, groups: Sequence[str], rich: bool) -> None:
         self.tally = Tally(sizes, extra=2)
         self.columns = np.concatenate([COLUMNS[name] for name in groups])
-        self.measures = [name for name in sizes.measures if rich and name != "time"]
+        self.measures = [name for name in sizes.measures if rich and not MEASURES[name].before]
         self.after_width = 4 + 2 * len(self.measures)
 
     def initial_state(self) -> State:
@@ -40,17 +42,18 @@ class Context:
         measures: Sequence[NDArray],
         state: State,
     ) -> tuple[NDArray, NDArray, State]:
-        """Features from before each answer, those of the answer itself, and the state.
+        """The context x from before each answer, the evidence y of the answer, and the state.
 
         `tables` are as `rasch.fit` gives them, and `folds [L]` says which serves each answer.
         Without items, a question is known by the mean of its skills' `marks`.
         """
-        before, own, *after = cpu_kernels.describe_practice(
+        context, evidence, *after = cpu_kernels.describe_practice(
             answers, items, folds, *tables, marks, tuple(state[name].numpy() for name in _STATE)
         )
         if measures:
             sizes = np.log1p(np.fmax(measures, 0)).T[:, :, None] / 2
             sides = answers.correct[:, None, None] == [1, 0]
-            own = np.hstack([own, (sizes * sides).reshape(len(own), -1)], dtype=np.float32)
+            by_outcome = (sizes * sides).reshape(len(evidence), -1)
+            evidence = np.hstack([evidence, by_outcome], dtype=np.float32)
         after_state = dict(zip(_STATE, map(torch.from_numpy, after), strict=True))
-        return before.take(self.columns, 1), own, after_state
+        return context.take(self.columns, 1), evidence, after_state
