@@ -66,6 +66,12 @@ class MemoryModel(Model):
     def probe(self, state: State, positions: NDArray, skills: NDArray) -> Tensor:
         """A question needs no write, and so no copy of the memory."""
         count, sets = len(skills), SkillSets.singles(skills)
-        questions = single_answers(np.zeros(count, np.int32), np.arange(count), sets, self.device)
+        questions = single_answers(
+            np.zeros(count, np.int32),
+            np.arange(count),
+            sets,
+            self.device,
+            coding=self.feature_coding,
+        )
         weights = questions.per_skills(self.skill_key, self.attention)
         return self.predict(questions, weights @ self.current(state), weights)
