@@ -142,17 +142,13 @@ class Coding:
         vectors = self.vectors.extended(later)
         return self if vectors is self.vectors else replace(self, vectors=vectors)
 
-    def refuse_additions(self, log: Log) -> None:
-        """A model that goes on training has no weights for further inputs."""
+    def additions(self, log: Log) -> list[str]:
+        """In words, what the log has and the model has no weights for."""
         known = {each.name for each in self.features}
         added = [f"the feature {name!r}" for name in log.features if name not in known]
         if log.item_vectors is not None and self.vectors is None:
             added.append("item features")
-        if added:
-            raise KtfastError(
-                f"the saved model was trained without {added[0]}, which cannot be added to it; "
-                "train a new model"
-            )
+        return added
 
     def vector_rows(self, items: pd.Index, codes: NDArray) -> dict[str, NDArray]:
         """The measure VECTOR_ROW of `items[codes]`, where -1 is no item; if there are vectors."""

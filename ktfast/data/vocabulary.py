@@ -108,7 +108,11 @@ class Vocabulary:
         """With the log's new ids after the old ones, whose numbers stay."""
         items = _no_names() if log.item is None else compact(log.item).categories
         skills = items if self.by_item else log.skills()
-        self.features.refuse_additions(log)
+        if added := self.features.additions(log):
+            raise KtfastError(
+                f"the saved model was trained without {added[0]}, which cannot be added to it; "
+                "train a new model"
+            )
         grown = replace(
             self,
             skills=self.skills.append(skills[~skills.isin(self.skills)]),

@@ -94,12 +94,15 @@ class Trained:
                 f"the model was trained with the column {column!r}, which this log lacks, so its "
                 f"predictions will differ; name the column with {flag(role)}"
             )
-        for each in self.vocabulary.coding.features:
+        coding = self.vocabulary.coding
+        for each in coding.features:
             if each.name not in log.features:
                 warn(
                     f"the model was trained with the feature {each.name!r}, which this log lacks, "
                     "so its predictions will differ"
                 )
+        for added in coding.additions(log):
+            warn(f"the model was trained without {added}, and so makes no use of that")
         if log.item_vectors is None and "item_features" in self.options:
             log = replace(log, item_vectors=self.coding.vectors)
         if "pass_mark" in reading and "pass_mark" not in log.reading:

@@ -154,6 +154,8 @@ def test_features_that_are_wrong_or_absent(course, trained):
         in_batch = trained.predict(frame[:1].drop(columns=BEFORE))["probability"][0]
     with pytest.warns(KtfastWarning, match="'load' was not given"):
         assert student.predict(frame["item"][0], frame["skill"][0]) == pytest.approx(in_batch)
+    with pytest.warns(KtfastWarning, match="without the feature 'extra'"):
+        trained.predict(frame[:1].assign(extra=1), features="extra")
     with pytest.raises(KtfastError, match="would leak"):
         trained.evaluate(frame, after_features=["load"])
     with pytest.raises(KtfastError, match="another vector"):

@@ -41,17 +41,17 @@ def too_seldom_differ(first: NDArray, second: NDArray) -> bool:
 def gives_away(feature: NDArray | pd.Categorical, correct: NDArray) -> bool:
     """Whether a feature alone tells nearly every outcome, or has a value that always tells it."""
     codes, distinct = pd.factorize(feature)
-    exact = isinstance(feature, pd.Categorical) or len(distinct) <= _RANGES
-    if not exact:
+    few = len(distinct) <= _RANGES
+    if not (few or isinstance(feature, pd.Categorical)):
         edges = np.nanquantile(feature, np.linspace(0, 1, _RANGES + 1)[1:-1])
         codes = np.where(codes < 0, -1, np.searchsorted(edges, feature))
     codes = codes + 1  # a missing value may tell as much as any
     count, right = np.bincount(codes), np.bincount(codes, correct)
     rate = correct.mean()
     absent = count * np.where(right == 0, rate, np.where(right == count, 1 - rate, 0))
-    if isinstance(feature, pd.Categorical) and len(distinct) > _RANGES:
-        exact = False  # among as many values as there are items, one may well be that easy
-    if (absent if exact else absent[:1]).max() >= _ENOUGH_FOR_A_VALUE:
+    telling = absent >= _ENOUGH_FOR_A_VALUE
+    telling[1:] &= few  # a strong predictor's extremes, or one value of many, may be that sure
+    if count[telling].sum() > len(correct) / 100:
         return True
     # Each outcome is guessed from the other answers with its value, or else as the commoner one.
     guesses = (right[codes] - correct + rate) / count[codes] > 0.5
