@@ -43,11 +43,16 @@ class _Memory(nn.Module):
 
 
 class KeyValueMemory(_Memory):
-    """DKVMN's erase/add memory.
+    """DKVMN's erase/add memory, with the two layers that make its gates.
 
-    Call it with attention `weights [B, T, slots]` and `values [B, T, dim]`, or with packed rows
-    `[L, ...]` and `lengths`. Each read comes before its own step's write. The state is
-    `[B, slots, dim]`.
+    Args:
+        slots: N, from 1 to 256.
+        dim: The width of each slot, from 1 to 256.
+
+    Example:
+        >>> reads, state = ktfast.nn.KeyValueMemory(4, 8)(torch.rand(2, 7, 4), torch.rand(2, 7, 8))
+        >>> state.shape
+        torch.Size([2, 4, 8])
     """
 
     def __init__(self, slots: int, dim: int) -> None:
@@ -66,6 +71,21 @@ class KeyValueMemory(_Memory):
         state: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        """Reads and then writes, at each step.
+
+        Args:
+            weights: The attention, `[B, T, slots]`, or `[L, slots]` when packed.
+            values: `[B, T, dim]`, or `[L, dim]`.
+            state: From an earlier call; by default every student starts from `initial`.
+            lengths: `[B]`, each student's count of steps. Packed rows need it.
+
+        Returns:
+            The reads, shaped like `values`, and the state `[B, slots, dim]`.
+
+        Example:
+            >>> layer = ktfast.nn.KeyValueMemory(4, 8)
+            >>> reads, state = layer(torch.rand(7, 4), torch.rand(7, 8), None, torch.tensor([5, 2]))
+        """
         packed = self._check(weights, values)
         scan: Scan = ops.memory_scan_packed if packed else ops.memory_scan
         if lengths is not None and not packed:  # or a NaN there would reach the gates' parameters
@@ -77,9 +97,19 @@ class KeyValueMemory(_Memory):
 
 
 class HyperMemory(_Memory):
-    """The Deep-IRT hypernetwork's memory, called like `KeyValueMemory`.
+    """The Deep-IRT hypernetwork's memory.
 
-    The state is `[B, lags + 1, slots, dim]`, newest memory first.
+    Args:
+        slots: N, from 1 to 256.
+        dim: The width of each slot, from 1 to 256.
+        rounds: How many times the value and the memory rescale each other, up to 8.
+        deltas: The largest factors on the value and on the memory in one round.
+        lags: How many earlier memories each step also sees, up to 5.
+
+    Example:
+        >>> layer = ktfast.nn.HyperMemory(4, 8, lags=1)
+        >>> layer(torch.rand(3, 7, 4), torch.rand(3, 7, 8))[1].shape
+        torch.Size([3, 2, 4, 8])
     """
 
     def __init__(
@@ -116,6 +146,22 @@ class HyperMemory(_Memory):
         state: Tensor | None = None,
         lengths: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        """Reads and then writes, at each step.
+
+        Args:
+            weights: The attention, `[B, T, slots]`, or `[L, slots]` when packed.
+            values: `[B, T, dim]`, or `[L, dim]`.
+            state: From an earlier call; by default every student starts from `initial`.
+            lengths: `[B]`, each student's count of steps. Packed rows need it.
+
+        Returns:
+            The reads, shaped like `values`, and the state `[B, lags + 1, slots, dim]`, whose
+            newest memory is first.
+
+        Example:
+            >>> layer = ktfast.nn.HyperMemory(4, 8)
+            >>> reads, state = layer(torch.rand(7, 4), torch.rand(7, 8), None, torch.tensor([5, 2]))
+        """
         scan: Scan = ops.hyper_scan_packed if self._check(weights, values) else ops.hyper_scan
         state = self.initial if state is None else state
         return scan(

@@ -13,12 +13,33 @@ from ktfast.ops.dropout import Dropout
 
 
 def install() -> None:
-    """Makes pyKT build these classes for "dkvmn" and "deep_irt" from now on."""
+    """Makes pyKT build these classes for "dkvmn" and "deep_irt" from now on.
+
+    Example:
+        >>> ktfast.pykt.install()
+    """
     # `pykt.models.init_model` is a function that hides the module of the same name.
     vars(importlib.import_module("pykt.models.init_model")).update(DKVMN=DKVMN, DeepIRT=DeepIRT)
 
 
 class DKVMN(nn.Module):
+    """pyKT's DKVMN, with its calls and checkpoints.
+
+    Args:
+        num_c: The count of skills.
+        dim_s: The width of keys, values and the memory, up to 256.
+        size_m: The count of slots, up to 256.
+        dropout: The rate before the output.
+        emb_type: "qid", the only one that pyKT's class runs.
+        emb_path: Unused, as in pyKT.
+        pretrain_dim: Unused, as in pyKT.
+
+    Example:
+        >>> skills, correct = torch.randint(10, (2, 7)), torch.randint(2, (2, 7))
+        >>> ktfast.pykt.DKVMN(num_c=10, dim_s=8, size_m=4)(skills, correct).shape
+        torch.Size([2, 7])
+    """
+
     model_name = "dkvmn"
 
     def __init__(
@@ -87,7 +108,22 @@ class DKVMN(nn.Module):
 
 
 class DeepIRT(DKVMN):
-    """`p_layer` is unused, as in pyKT, whose checkpoints have it."""
+    """pyKT's DeepIRT. `p_layer` is unused, as in pyKT, whose checkpoints have it.
+
+    Args:
+        num_c: The count of skills.
+        dim_s: The width of keys, values and the memory, up to 256.
+        size_m: The count of slots, up to 256.
+        dropout: The rate before the output.
+        emb_type: "qid", the only one that pyKT's class runs.
+        emb_path: Unused, as in pyKT.
+        pretrain_dim: Unused, as in pyKT.
+
+    Example:
+        >>> skills, correct = torch.randint(10, (2, 7)), torch.randint(2, (2, 7))
+        >>> ktfast.pykt.DeepIRT(num_c=10, dim_s=8, size_m=4)(skills, correct).shape
+        torch.Size([2, 7])
+    """
 
     model_name = "deep_irt"
 

@@ -1,5 +1,6 @@
 """Plots of a trained model. Each function returns a matplotlib figure, and needs no display."""
 
+import io
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,8 +16,17 @@ from ktfast.inference.trained import Data, Trained
 LONGEST_LABEL = 36
 
 
+class _ShownInNotebooks(Figure):
+    """Jupyter shows a plain figure only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
 def figure(width: float, height: float, columns: int = 1) -> tuple[Figure, list[Axes]]:
-    made = Figure((width, height), layout="constrained")
+    made = _ShownInNotebooks((width, height), layout="constrained")
     axes = list(made.subplots(1, columns, squeeze=False)[0])
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
@@ -34,6 +44,17 @@ def _labels(names: Iterable[str]) -> list[str]:
 
 
 def learning_curves(tracer: Trained) -> Figure:
+    """The loss and the validation AUC after each epoch.
+
+    Args:
+        tracer: A trained model.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.learning_curves(tracer)
+    """
     history = pd.DataFrame(tracer.record["history"]).astype(float)
     made, (loss, auc) = figure(9, 3.2, 2)
     loss.plot(history["epoch"], history["training_loss"], "o-", label="training")
@@ -60,7 +81,17 @@ def _against_diagonal(
 
 
 def roc(predictions: pd.DataFrame) -> Figure:
-    """`predictions` is what `tracer.predict` returns."""
+    """The ROC curve.
+
+    Args:
+        predictions: What `tracer.predict` returns.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.roc(tracer.predict(answers))
+    """
     counts = metrics.ranked_counts(
         predictions["correct"].to_numpy(), predictions["probability"].to_numpy()
     )
@@ -78,7 +109,17 @@ def roc(predictions: pd.DataFrame) -> Figure:
 
 
 def calibration(predictions: pd.DataFrame) -> Figure:
-    """`predictions` is what `tracer.predict` returns."""
+    """The share of correct answers against the predicted chance.
+
+    Args:
+        predictions: What `tracer.predict` returns.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.calibration(tracer.predict(answers))
+    """
     predicted, observed, _ = metrics.calibration(
         predictions["correct"].to_numpy(), predictions["probability"].to_numpy()
     )
@@ -93,6 +134,18 @@ def calibration(predictions: pd.DataFrame) -> Figure:
 
 
 def hardest(tracer: Trained, count: int = 12) -> Figure:
+    """The hardest items and skills.
+
+    Args:
+        tracer: A trained model.
+        count: How many of each.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.hardest(tracer)
+    """
     kinds = list(mastery.difficulty(tracer).groupby("kind"))
     made, panels = figure(
         9, 1.2 + 0.24 * min(count, max(len(rows) for _, rows in kinds)), len(kinds)
@@ -114,7 +167,20 @@ def _most_practised(tracer: Trained, log: Log, count: int) -> list[str]:
 
 
 def class_mastery(tracer: Trained, data: Data, students: int = 40, skills: int = 25) -> Figure:
-    """A heat map of the busiest students and skills: the chance of a correct answer now."""
+    """A heat map of the chance of a correct answer now.
+
+    Args:
+        tracer: A trained model.
+        data: A log, a DataFrame, a path, or a list of paths.
+        students: How many of the busiest students to show.
+        skills: The same for skills.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.class_mastery(tracer, answers)
+    """
     log = tracer.read(data)
     log = log.take(np.argsort(-log.lengths, kind="stable")[:students])
     names = _most_practised(tracer, log, skills)
@@ -145,7 +211,21 @@ def _one_student(tracer: Trained, data: Data, student: str, answers: int) -> Log
 def student_abilities(
     tracer: Trained, data: Data, student: str, answers: int = 60, skills: int = 5
 ) -> Figure:
-    """Ability after each of a student's first answers: filled marks right, hollow ones wrong."""
+    """Ability after each of a student's answers: filled marks right, hollow ones wrong.
+
+    Args:
+        tracer: A trained model.
+        data: A log, a DataFrame, a path, or a list of paths.
+        student: The student's id.
+        answers: How many of their first answers to show.
+        skills: How many of their most practised skills to show.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.student_abilities(tracer, answers, answers["student"][0])
+    """
     log = _one_student(tracer, data, student, answers)
     names = _most_practised(tracer, log, skills)
     ability = (
@@ -166,7 +246,20 @@ def student_abilities(
 
 
 def latent_abilities(tracer: Trained, data: Data, student: str, answers: int = 60) -> Figure:
-    """What a memory model reads before each of a student's first answers, layer by layer."""
+    """What a memory model reads before each of a student's answers, layer by layer.
+
+    Args:
+        tracer: A trained model.
+        data: A log, a DataFrame, a path, or a list of paths.
+        student: The student's id.
+        answers: How many of their first answers to show.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.latent_abilities(tracer, answers, answers["student"][0])
+    """
     if not tracer.model.has_memory:
         raise KtfastError(f"{tracer.settings.model} has no memory to look into")
     steps = [

@@ -26,13 +26,30 @@ _STUDENTS = "training_students"  # saved beside the weights
 
 
 class Tracer(Trained):
-    """What `fit` and `load` return. Methods that take a log also take a path or a DataFrame."""
+    """A trained model, as `fit` and `load` return it.
+
+    Attributes:
+        model: The `Model`, in evaluation mode.
+        settings: The `Settings` that it was trained with.
+        record: Its protocol, reading, data, validation metrics and history.
+    """
 
     def __repr__(self) -> str:
         return f"Tracer({self.settings.model!r}, validation AUC {self.record['metrics']['auc']})"
 
     def with_options(self, **options: Any) -> "Tracer":
-        """The same model, reading logs and live answers with these options of `read_log`."""
+        """The same model, reading logs and live answers in another way.
+
+        Args:
+            **options: Options of `read_log`, in place of those that the model saved.
+
+        Returns:
+            A tracer that shares this one's weights.
+
+        Example:
+            >>> scored = tracer.with_options(pass_mark=50)
+            >>> scored.student().update("item1", correct=80)
+        """
         checked(options)
         other = copy.copy(self)
         other.options = self.options | options
@@ -50,16 +67,40 @@ class Tracer(Trained):
         return log
 
     def predict(self, data: Data, **options: Any) -> pd.DataFrame:
-        """A row for each answer, in the input's order and with a DataFrame's own index.
+        """Each answer's chance of being correct, given the student's answers before it.
 
-        The columns are student, item, skill, correct and probability; the time, if there is a
-        clock; the file, if there are several; and the input's row, counted from 0.
+        Args:
+            data: A log, a DataFrame, a path, or a list of paths.
+            **options: Options of `read_log`, in place of those that the model saved.
+
+        Returns:
+            A row for each answer, in the input's order and with a DataFrame's own index. The
+            columns are student, item, skill, correct and probability; the time, if there is a
+            clock; the file, if there are several; and the input's row, counted from 0.
+
+        Example:
+            >>> predicted = tracer.predict(answers)
+            >>> predicted.index.equals(answers.index)
+            True
         """
         log = self._read_to_use(data, **options)
         return predictions.in_input_order(log, self.probabilities(log))
 
     def evaluate(self, data: Data, **options: Any) -> dict[str, Any]:
-        """`score` of the model's predictions, with a warning if it was trained on the students."""
+        """Scores the model's predictions, with a warning if it was trained on these students.
+
+        Args:
+            data: A log, a DataFrame, a path, or a list of paths.
+            **options: Options of `read_log`, in place of those that the model saved.
+
+        Returns:
+            auc, accuracy, loss, r2, ece and answers; counts of unseen ids and of training students;
+            and the settings, protocol and data hash.
+
+        Example:
+            >>> tracer.evaluate(answers)["answers"] == len(answers)
+            True
+        """
         log = self._read_to_use(data, **options)
         scores = self.score(log, self.probabilities(log))
         if count := scores["training_students"]:
@@ -76,24 +117,50 @@ class Tracer(Trained):
         students: Sequence[str] | None = None,
         skills: Sequence[str] | None = None,
     ) -> pd.DataFrame:
-        """Each student's ability on each skill: now, or after each of their answers.
+        """Each student's ability on each skill.
 
-        The columns are student, skill, ability, and the probability of answering an unseen item
-        of that skill. `after_each` adds `answer`, which counts from 1.
+        Args:
+            data: A log, a DataFrame, a path, or a list of paths.
+            after_each: Whether to give it after every answer, and not only the last.
+            students: The ids to keep; by default all.
+            skills: The same for skills.
+
+        Returns:
+            The columns student, skill, ability, and the probability of answering an unseen item of
+            that skill. `after_each` adds `answer`, which counts from 1.
+
+        Example:
+            >>> list(tracer.mastery(answers))
+            ['student', 'skill', 'ability', 'probability']
         """
         return mastery.mastery(self, self._read_to_use(data), after_each, students, skills)
 
     def difficulty(self) -> pd.DataFrame:
-        """A row for each skill and each item: kind, item, skill, difficulty.
+        """How hard each skill and item is, on the scale of logits.
 
-        An item's difficulty includes that of its usual skills.
+        Returns:
+            The columns kind, item, skill and difficulty. An item's difficulty includes that of its
+            usual skills.
+
+        Example:
+            >>> sorted(set(tracer.difficulty()["kind"]))
+            ['item', 'skill']
         """
         return mastery.difficulty(self)
 
     def report(
         self, data: Data, path: str | os.PathLike, students: Sequence[str] | None = None
     ) -> None:
-        """Writes one self-contained HTML page. `students` are shown in detail; by default three."""
+        """Writes one self-contained HTML page about the model and a log.
+
+        Args:
+            data: A log, a DataFrame, a path, or a list of paths.
+            path: The file to write.
+            students: The ids to show in detail; by default three.
+
+        Example:
+            >>> tracer.report(answers, "report.html", students=[answers["student"][0]])
+        """
         from ktfast.inference import report  # matplotlib is slow to import
 
         log = self._read_to_use(data)
@@ -101,7 +168,18 @@ class Tracer(Trained):
         report.write(self, log, Path(path), students)
 
     def student(self, path: str | os.PathLike | None = None) -> Student:
-        """A student who has answered nothing, or the one that `Student.save` wrote to `path`."""
+        """A student to follow live.
+
+        Args:
+            path: A file that `Student.save` wrote. Without one, the student has answered nothing.
+
+        Returns:
+            A `Student`.
+
+        Example:
+            >>> tracer.student()
+            Student(0 answers)
+        """
         if path is None:
             return Student(self)
         students = self.load_students(path)
@@ -112,17 +190,59 @@ class Tracer(Trained):
     def advance(
         self, data: Data, students: Mapping[str, Student] | None = None
     ) -> dict[str, Student]:
-        """`students`, by id, after the log's answers, with any new ones; the originals stay."""
+        """Takes many students through a log's answers at once.
+
+        Args:
+            data: A log, a DataFrame, a path, or a list of paths.
+            students: Their states so far, by id. These stay as they are.
+
+        Returns:
+            Every student after the log, by id, new ones included.
+
+        Example:
+            >>> len(tracer.advance(answers))
+            60
+        """
         return advanced(self, self._read_to_use(data), students or {})
 
     def save_students(self, students: Mapping[str, Student], path: str | os.PathLike) -> None:
+        """Writes many students' states to one file.
+
+        Args:
+            students: The states, by id.
+            path: The file, which is replaced.
+
+        Example:
+            >>> tracer.save_students(tracer.advance(answers), "students.safetensors")
+        """
         write_states(self, students, Path(path))
 
     def load_students(self, path: str | os.PathLike) -> dict[str, Student]:
+        """Opens what `save_students` wrote with this model.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The students, by id.
+
+        Example:
+            >>> tracer.save_students({"ann": tracer.student()}, "students.safetensors")
+            >>> tracer.load_students("students.safetensors")
+            {'ann': Student(0 answers)}
+        """
         return read_states(self, Path(path))
 
     def save(self, path: str | os.PathLike, overwrite: bool = False) -> None:
-        """Writes the model as a folder, which must not hold one already unless `overwrite`."""
+        """Writes the model as a folder.
+
+        Args:
+            path: The folder.
+            overwrite: Whether to replace a model that is there.
+
+        Example:
+            >>> tracer.save("model")
+        """
         with files.locked(Path(path), SAVE_WAIT):
             if not overwrite:
                 storage.refuse_overwrite(Path(path))
@@ -144,7 +264,19 @@ def load(
 ) -> Tracer:
     """Opens a saved model, whichever device it was trained on.
 
-    `model` is its class, if that is your own and no entry point registers it.
+    Args:
+        path: The model's folder.
+        device: Where to run it; by default a GPU that works, or else the CPU.
+        model: Its class, or `package.module:Class`, if that is your own and no entry point
+            registers it. Loading never imports code that the folder names.
+
+    Returns:
+        A `Tracer`.
+
+    Example:
+        >>> tracer.save("model")
+        >>> ktfast.load("model").fingerprint == tracer.fingerprint
+        True
     """
     with storage.reading(Path(path)):
         facts, weights, saved = storage.load_model(Path(path))

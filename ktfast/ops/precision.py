@@ -17,6 +17,16 @@ def tensor_cores(enabled: bool = True) -> Iterator[None]:
 
     Elsewhere it uses them under autocast. Unlike autocast, this changes no other operation, and so
     needs no `GradScaler`. Backward follows its forward call.
+
+    Args:
+        enabled: Whether to use them, where the device and the sizes allow.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> with ktfast.ops.tensor_cores():
+        ...     reads, _ = ktfast.nn.HyperMemory(4, 8)(torch.rand(2, 7, 4), torch.rand(2, 7, 8))
     """
     previous, _this_thread.tensor_cores = getattr(_this_thread, "tensor_cores", None), enabled
     try:

@@ -18,9 +18,20 @@ _tape_budget = 1 << 30
 
 
 def set_tape_budget(size: int) -> int:
-    """Sets how many bytes one call may save for backward, and returns the previous budget.
+    """Sets how much one call may save for backward.
 
     A larger call saves nothing, and its backward recomputes a piece at a time.
+
+    Args:
+        size: In bytes. It starts at 1 GiB.
+
+    Returns:
+        The previous budget.
+
+    Example:
+        >>> usual = ktfast.ops.set_tape_budget(1 << 20)
+        >>> ktfast.ops.set_tape_budget(usual)
+        1048576
     """
     global _tape_budget
     checks.count("set_tape_budget", "size", size, 0, 1 << 62)
@@ -33,9 +44,20 @@ def memory_scan(
 ) -> tuple[Tensor, Tensor]:
     """DKVMN's memory: each step reads `w @ M`, then writes `M + w[:, None] * (a - e * M)`.
 
-    Takes `weights [B, T, N]`, `erase` and `add [B, T, d]`, `memory [N, d]` or `[B, N, d]`, and
-    `lengths [B]`. Returns the reads `[B, T, d]`, zero past each length, and each student's last
-    memory `[B, N, d]`.
+    Args:
+        weights: `[B, T, N]`, the attention.
+        erase: `[B, T, d]`.
+        add: `[B, T, d]`.
+        memory: `[N, d]` for all students, or `[B, N, d]`.
+        lengths: `[B]`, each student's count of steps; by default T.
+
+    Returns:
+        The reads `[B, T, d]`, zero past each length, and each student's last memory `[B, N, d]`.
+
+    Example:
+        >>> rows = torch.rand(2, 7, 4)
+        >>> ktfast.ops.memory_scan(rows, rows, rows, torch.zeros(4, 4))[0].shape
+        torch.Size([2, 7, 4])
     """
     return _memory_scan("memory_scan", False, weights, erase, add, memory, lengths)
 
@@ -43,7 +65,23 @@ def memory_scan(
 def memory_scan_packed(
     weights: Tensor, erase: Tensor, add: Tensor, memory: Tensor, lengths: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """`memory_scan` without padding: rows `[L, ...]`, student after student, `L = sum(lengths)`."""
+    """`memory_scan` without padding: L rows, student after student.
+
+    Args:
+        weights: `[L, N]`, the attention.
+        erase: `[L, d]`.
+        add: `[L, d]`.
+        memory: `[N, d]` for all students, or `[B, N, d]`.
+        lengths: `[B]`, which add up to L.
+
+    Returns:
+        The reads `[L, d]`, and each student's last memory `[B, N, d]`.
+
+    Example:
+        >>> rows, lengths = torch.rand(7, 4), torch.tensor([5, 2])
+        >>> ktfast.ops.memory_scan_packed(rows, rows, rows, torch.zeros(4, 4), lengths)[1].shape
+        torch.Size([2, 4, 4])
+    """
     return _memory_scan("memory_scan_packed", True, weights, erase, add, memory, lengths)
 
 
@@ -58,9 +96,24 @@ def hyper_scan(
 ) -> tuple[Tensor, Tensor]:
     """The Deep-IRT hypernetwork's memory; `reference.hyper_step` spells out one step.
 
-    Takes `weights [B, T, N]`, `values [B, T, d]` and `lengths [B]`. `state` is a first memory,
-    `[N, d]` or `[B, N, d]`, or the state that an earlier call returned. Returns the reads
-    `[B, T, d]`, zero past each length, and the state `[B, lags + 1, N, d]`, newest memory first.
+    Args:
+        weights: `[B, T, N]`, the attention.
+        values: `[B, T, d]`.
+        state: A first memory, `[N, d]` or `[B, N, d]`, or the state from an earlier call.
+        parameters: The linear layers. The width of `history_weight` sets the lags.
+        rounds: How many times the value and the memory rescale each other.
+        deltas: The largest factors on the value and on the memory in one round.
+        lengths: `[B]`, each student's count of steps; by default T.
+
+    Returns:
+        The reads `[B, T, d]`, zero past each length, and the state `[B, lags + 1, N, d]`,
+        newest first.
+
+    Example:
+        >>> layer = ktfast.nn.HyperMemory(4, 4)
+        >>> rows = torch.rand(2, 7, 4)
+        >>> ktfast.ops.hyper_scan(rows, rows, layer.initial, layer.hyper_parameters())[1].shape
+        torch.Size([2, 1, 4, 4])
     """
     return _hyper_scan(
         "hyper_scan", False, weights, values, state, parameters, rounds, deltas, lengths
@@ -77,7 +130,27 @@ def hyper_scan_packed(
     *,
     lengths: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """`hyper_scan` without padding: rows `[L, ...]`, student after student, `L = sum(lengths)`."""
+    """`hyper_scan` without padding: L rows, student after student.
+
+    Args:
+        weights: `[L, N]`, the attention.
+        values: `[L, d]`.
+        state: A first memory, `[N, d]` or `[B, N, d]`, or the state from an earlier call.
+        parameters: The linear layers. The width of `history_weight` sets the lags.
+        rounds: How many times the value and the memory rescale each other.
+        deltas: The largest factors on the value and on the memory in one round.
+        lengths: `[B]`, which add up to L.
+
+    Returns:
+        The reads `[L, d]`, and the state `[B, lags + 1, N, d]`, newest first.
+
+    Example:
+        >>> layer = ktfast.nn.HyperMemory(4, 4)
+        >>> rows, lengths = torch.rand(7, 4), torch.tensor([5, 2])
+        >>> arguments = rows, rows, layer.initial, layer.hyper_parameters()
+        >>> ktfast.ops.hyper_scan_packed(*arguments, lengths=lengths)[0].shape
+        torch.Size([7, 4])
+    """
     return _hyper_scan(
         "hyper_scan_packed", True, weights, values, state, parameters, rounds, deltas, lengths
     )
