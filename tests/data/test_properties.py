@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import ktfast
@@ -126,9 +126,9 @@ def test_rows_add_up(layout):
 
 
 @given(LAYOUTS)
+@example(Layout(False, None, False, True, False, "in order", 1, 0))
+@example(Layout(False, "day", False, True, False, "in order", 1, 0))
 def test_coin_flips_score_a_half_or_are_refused(layout):
-    # With no item, and no clock that tells answers apart, a duplicate is just like a second try.
-    assume(layout.items or not layout.duplicates or layout.clock in ("ms", "second", "order"))
     if log := layout.read_if_clear(layout.rows(layout.answers(100, 30))):
         tracer = ktfast.fit(log, epochs=2, dim=8, validation_share=0.5, progress=False)
         assert tracer.record["metrics"]["auc"] == pytest.approx(0.5, abs=0.06)

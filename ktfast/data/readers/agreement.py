@@ -55,8 +55,32 @@ def hidden_skill_rows(skills: NDArray, correct: NDArray, follows: NDArray) -> in
     if too_seldom_differ(correct[rows], correct[rows - 1]):
         return int(rows[differs.argmin()])
     distant = np.flatnonzero(follows & np.roll(follows, 1) & (skills != np.roll(skills, 2)))
-    if len(distant) == 0:
+    return _if_nearer_agree_better(correct, rows, distant, 0.8)
+
+
+def hidden_duplicates(skills: NDArray, correct: NDArray, follows: NDArray) -> int | None:
+    """A row that seems to be a copy of the one before, if the log has many.
+
+    Among rows of one skill, neighbours in real logs differ at least 0.8 times as often as rows
+    that are two apart. A few copies within long runs of one skill do not show.
+    """
+    rows = np.flatnonzero(follows & (skills == np.roll(skills, 1)))
+    distant = np.flatnonzero(follows & np.roll(follows, 1))
+    # Where a skill seldom comes back so soon, any two rows must do for the comparison.
+    alike = distant[skills[distant] == skills[distant - 2]]
+    return _if_nearer_agree_better(
+        correct, rows, alike if len(alike) > len(rows) / 2 else distant, 0.65
+    )
+
+
+def _if_nearer_agree_better(
+    correct: NDArray, rows: NDArray, distant: NDArray, share: float
+) -> int | None:
+    """One of `rows`, if they differ from the row before under `share` as often as `distant` do
+    from the row two before, and chance cannot explain it."""
+    if len(rows) == 0 or len(distant) == 0:
         return None
+    differs = correct[rows] != correct[rows - 1]
     near, far = differs.mean(), np.mean(correct[distant] != correct[distant - 2])
     error = np.sqrt((near + far) / 2 * (1 / len(rows) + 1 / len(distant)))  # at most
-    return int(rows[differs.argmin()]) if near < min(0.8 * far, far - 5 * error) else None
+    return int(rows[differs.argmin()]) if near < min(share * far, far - 5 * error) else None

@@ -44,6 +44,8 @@ def merge(rows: Rows, clock: Clock) -> None:
             _refuse_skill_rows_timed_apart(rows, moments)
         else:
             _refuse_skill_rows_without_items(rows, moments, merging)
+    if "item" not in rows.columns and moments.clock <= Clock.COARSE and not dropping:
+        _refuse_duplicates_without_items(rows, moments)
     if merging or dropping:
         fold(rows, further if merging else None, repeats if dropping else None)
 
@@ -216,3 +218,18 @@ def _refuse_skill_rows_without_items(rows: Rows, moments: Moments, merging: bool
                 "answers apart with --item or --order, or pass --skill-rows separate if they are "
                 "separate answers",
             )
+
+
+def _refuse_duplicates_without_items(rows: Rows, moments: Moments) -> None:
+    """With no item and no fine clock, only outcomes can tell a copy from a second try."""
+    if rows.reading.get("duplicates") == "keep":
+        return
+    skill, follows = rows.columns["skill"], ~moments.starts & ~bundling.joins(rows, moments.clock)
+    row = agreement.hidden_duplicates(skill.codes, rows.columns["correct"], follows)
+    if row is not None:
+        rows.refuse(
+            row,
+            "neighbouring rows with one skill agree so often that many seem to be duplicates, "
+            "which would leak their outcomes; remove them, name a column that tells answers apart "
+            "with --item or --order, or pass --duplicates keep if they are separate answers",
+        )
