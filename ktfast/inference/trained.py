@@ -84,7 +84,19 @@ class Trained:
         return {name: value for name, value in vars(self).items() if name not in caches}
 
     def read(self, data: Data, **options: Any) -> Log:
-        """A log, read as the training log was, except where `options` say otherwise."""
+        """Reads data as the training log was read, and warns of any column that it lacks.
+
+        Args:
+            data: As for `read_log`, or a log, which is not read again.
+            **options: Those of `read_log`, which override the saved ones.
+
+        Returns:
+            The log.
+
+        Example:
+            >>> len(tracer.read(answers, first=5))
+            300
+        """
         reading = self.record["reading"]
         options = options if isinstance(data, Log) else self.options | options
         log = as_log(data, self.record["protocol"], reading, **options)
@@ -113,9 +125,18 @@ class Trained:
         return log
 
     def probabilities(self, data: Data) -> NDArray[np.float32]:
-        """For each answer, its chance of being correct given those before.
+        """Predicts each answer from those before it.
 
-        The order is the log's, by student and time; `predict` has the input's.
+        Args:
+            data: A log, or what `read` takes.
+
+        Returns:
+            Each answer's chance of being correct, by student and time as in the log. `predict`
+            has the input's order.
+
+        Example:
+            >>> len(tracer.probabilities(answers)) == len(answers)
+            True
         """
         return walking.predict(
             self.model, self.vocabulary.encode(self.read(data)), self.settings.window

@@ -58,6 +58,24 @@ class Model(nn.Module):
         search: For `tune`, the values to try for each option.
         has_memory: Whether it has `latent`.
         window: Its state restarts after this many answers; 0 never does.
+
+    Example:
+        >>> import torch
+        >>> class Streak(ktfast.Model):
+        ...     def __init__(self, sizes):
+        ...         super().__init__()
+        ...         self.weight = torch.nn.Parameter(torch.ones(1))
+        ...
+        ...     def initial_state(self):
+        ...         return {"last": torch.zeros(1, device=self.device)}
+        ...
+        ...     def forward(self, batch, state):
+        ...         signs = 2.0 * batch.outcomes - 1
+        ...         ends = batch.tensor(batch.lengths.cumsum())
+        ...         starts = ends - batch.tensor(batch.lengths)
+        ...         previous = signs.roll(1).index_put((starts,), state["last"])
+        ...         return self.weight * previous, {"last": signs[ends - 1]}
+        >>> ktfast.check_model(Streak)
     """
 
     training_defaults: ClassVar[dict[str, Any]] = {}
@@ -77,7 +95,14 @@ class Model(nn.Module):
 
     @classmethod
     def presets(cls, has_items: bool) -> dict[str, dict[str, Any]]:
-        """Named sets of options and settings, for `preset=`."""
+        """Names sets of options and settings, for `preset=`.
+
+        Args:
+            has_items: Whether the log has items.
+
+        Returns:
+            Each set, by its name.
+        """
         return {}
 
     @property
@@ -87,15 +112,31 @@ class Model(nn.Module):
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
         """Learns what it can from the training students before any gradient step.
 
-        `fresh` is false when a saved model goes on training.
+        Args:
+            data: The training students' answers, in the model's numbers.
+            window: Histories restart after this many answers; 0 never does.
+            seed: The run's seed.
+            fresh: False when a saved model goes on training.
         """
 
     def initial_state(self) -> State:
-        """The state of one student who has answered nothing: tensors whose first size is 1."""
+        """Gives the state of one student who has answered nothing.
+
+        Returns:
+            Tensors by name, whose first size is 1.
+        """
         return {}
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        """Each answer's logit `[L]` from what came before it, and the state after the last ones."""
+        """Predicts each answer from what came before it, in training, in batches and online.
+
+        Args:
+            batch: L answers of B students.
+            state: As `initial_state` gives it, with a row for each of the B students.
+
+        Returns:
+            The logits `[L]`, and the state after each student's last answer.
+        """
         raise NotImplementedError
 
     def new_students(self, count: int) -> State:

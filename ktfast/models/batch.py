@@ -43,6 +43,10 @@ class Batch:
         positions: `[B]`, an array: how many answers each student's state has already seen.
         correct: `[L]`, an array of 0 and 1.
         item: `[L]`, an array of the items' numbers.
+        features: `[L, sizes.features]`: what is known before each answer, centred and scaled.
+        after_features: `[L, sizes.after_features]`: the same for what is known only after it.
+        item_features: `[L, sizes.item_features]`: each item's scaled vector, whether or not
+            training saw the item. One that has none gets zeros, the training items' mean.
 
     Example:
         >>> import torch
@@ -76,13 +80,27 @@ class Batch:
         return len(self.rows)
 
     def tensor(self, array: NDArray) -> Tensor:
-        """The array on the model's device, with float64 as float32."""
+        """Moves an array to the model's device.
+
+        Args:
+            array: Any NumPy array of numbers.
+
+        Returns:
+            The tensor, with float64 as float32.
+        """
         return to_device(
             array.astype(np.float32) if array.dtype == np.float64 else array, self.device
         )
 
     def measure(self, name: str) -> NDArray[np.floating]:
-        """`[L]`: one of `Sizes.measures`, or a feature before scaling. NaN is unknown."""
+        """Gives each answer's value of a measure.
+
+        Args:
+            name: One of `Sizes.measures`, or a feature, which comes unscaled.
+
+        Returns:
+            An array `[L]`, with times in seconds, categories as numbers, and NaN where unknown.
+        """
         values = self._given(name)
         return np.full(len(self), np.nan, dtype_of(name)) if values is None else values
 
@@ -108,20 +126,14 @@ class Batch:
 
     @cached_property
     def features(self) -> Tensor:
-        """`[L, sizes.features]`: what is known before each answer, centred and scaled."""
         return self.tensor(self.feature_array(before=True))
 
     @cached_property
     def after_features(self) -> Tensor:
-        """`[L, sizes.after_features]`: what is known only after each answer."""
         return self.tensor(self.feature_array(before=False))
 
     @cached_property
     def item_features(self) -> Tensor:
-        """`[L, sizes.item_features]`: each item's scaled vector, seen in training or not.
-
-        An item that has none gets zeros, which is the training items' mean.
-        """
         return self.tensor(self.vector_array)
 
     @cached_property
@@ -158,21 +170,52 @@ class Batch:
         return self.skill_sets.take(self.skill_set)
 
     def per_skills(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
-        """`[L, D]` from `table [skills, D]`: the mean over each answer's skills."""
+        """Looks up each answer's skills.
+
+        Args:
+            table: `[skills, D]`.
+            then: A function of the rows that are looked up.
+
+        Returns:
+            `[L, D]`, the mean over each answer's skills; or what `then` makes of that.
+        """
         return _spread(self._skills[2], self._skill_means(table), then)
 
     def per_outcome(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
-        """`per_skills` for `table [skills, 2 * D]`, with halves for wrong and right answers."""
+        """Looks up each answer's skills and outcome, which only later predictions may use.
+
+        Args:
+            table: `[skills, 2 * D]`, with halves for wrong and right answers.
+            then: A function of the rows that are looked up.
+
+        Returns:
+            `[L, D]`, the mean over each answer's skills; or what `then` makes of that.
+        """
         rows = self._skill_means(table).view(-1, table.shape[1] // 2)
         return _spread(self.outcomes.add(self._skills[2], alpha=2), rows, then)
 
     def per_item(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
-        """`[L, D]` from `table [items, D]`."""
+        """Looks up each answer's item.
+
+        Args:
+            table: `[items, D]`.
+            then: A function of the rows that are looked up.
+
+        Returns:
+            `[L, D]`, or what `then` makes of that.
+        """
         items, which = self._items
         return _spread(which, embedding(items, table), then)
 
     def once(self, work_out: Callable[[], Any]) -> Any:
-        """`work_out()`: tensors that depend only on the weights, which online use remembers."""
+        """Works out tensors that depend only on the weights, which online use then remembers.
+
+        Args:
+            work_out: A method of the model that returns a tensor, or a tuple of them.
+
+        Returns:
+            Its result.
+        """
         return work_out()
 
     @cached_property
