@@ -7,12 +7,13 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from ktfast.data.measures import MEASURES
 from ktfast.errors import KtfastError
+
+if TYPE_CHECKING:
+    import pandas as pd  # too slow to import for --help
 
 
 def option(text: str, default: Any = None, **more: Any) -> Any:
@@ -66,7 +67,7 @@ class ReadOptions:
     trusted: Sequence[str] = _columns(
         "features that are known before the answer, although they give outcomes away"
     )
-    item_features: str | Path | pd.DataFrame | Mapping[Any, Any] | None = option(
+    item_features: "str | Path | pd.DataFrame | Mapping[Any, Any] | None" = option(
         "a table with a row of numbers for each item, such as embeddings of their texts",
         metavar="FILE",
     )

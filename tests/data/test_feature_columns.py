@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from ktfast import KtfastError, read_log
+from ktfast.data.measures import MEASURES
 from ktfast.data.options import ReadOptions
 
 FRAME = pd.DataFrame(
@@ -41,6 +42,14 @@ def test_features_follow_their_answers_in_any_kind_of_file(tmp_path):
     FRAME.to_parquet(tmp_path / "a.parquet")
     for data in tmp_path / "a.csv", tmp_path / "a.parquet", [FRAME[:3], FRAME[3:]]:
         assert read_log(data, **DECLARED) == log
+
+
+def test_measures_and_features_have_the_types_that_their_entries_say():
+    frame = FRAME.assign(time=[1.7e9 + 9, 1.7e9 + 9, 1.7e9, 1.7e9], attempts=1, hints=0)
+    log = read_log(frame.assign(first_action="hint"), **DECLARED)
+    assert {name: str(each.dtype) for name, each in log.measures.items()} == {
+        name: each.dtype for name, each in (MEASURES | log.features).items()
+    }
 
 
 def test_the_digest_covers_values_declarations_and_vectors():
