@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ktfast.inference import plots
-from ktfast.reproduce.markdown import table
+from ktfast.training.tables import markdown
 
 Result = dict[str, Any]
 OURS, PACKED, TENSOR_CORES = "ktfast", "ktfast packed", "ktfast tensor cores"
@@ -73,8 +73,8 @@ def write(results: list[Result], machine: str, peak: float, folder: Path) -> str
     ]
     parts = [
         f"{machine}; measured peak {peak / 1e9:,.0f} GFLOP/s.",
-        table([row for row, _ in compared.values()]),
-        table(alone),
+        markdown([row for row, _ in compared.values()]),
+        markdown(alone),
     ]
     text = "\n\n".join(part for part in parts if part) + "\n"
     folder.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,8 @@ def _plain_notes() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    if ":" in (getattr(arguments, "model", None) or ""):  # as `python -m ktfast` would find it
+    named = [getattr(arguments, "model", None) or "", *getattr(arguments, "models", [])]
+    if any(":" in each for each in named):  # as `python -m ktfast` would find it
         sys.path.append(os.getcwd())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")

@@ -11,8 +11,10 @@ from ktfast.models import DEFAULT_MODEL, MODELS
 from ktfast.models.settings import Settings
 from ktfast.version import VERSION
 
+_MODELS = f"{', '.join(MODELS)}, or package.module:Class"
 
-def _assignment(text: str) -> tuple[str, str]:
+
+def assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise ArgumentTypeError(f"expected NAME=VALUE, such as slots=50; got {text!r}")
@@ -29,6 +31,9 @@ def _assignment(text: str) -> tuple[str, str]:
         "fold",
         "trials",
         "study",
+        "callbacks",
+        "models",
+        "reference",
     ):
         raise ArgumentTypeError(f"{name} is not a model option")
     return name.replace("-", "_"), value
@@ -85,12 +90,20 @@ def build_parser() -> ArgumentParser:
                 choices=PROTOCOLS,
                 help="'paper' scores each skill row, which leaks, in windows of 200",
             )
-        if "settings" in parts:
+        if name == "compare":
             sub.add_argument(
+                "--models",
                 "--model",
+                nargs="+",
+                action="extend",
+                required=True,
                 metavar="NAME",
-                help=f"{', '.join(MODELS)}, or package.module:Class (default {DEFAULT_MODEL})",
+                help=f"{_MODELS}. After a name may come its own settings and label, as in: "
+                "--models pfa dkvmn slots=50 label=big",
             )
+        elif "settings" in parts:
+            sub.add_argument("--model", metavar="NAME", help=f"{_MODELS} (default {DEFAULT_MODEL})")
+        if "settings" in parts:
             sub.add_argument(
                 "--preset",
                 metavar="NAME",
@@ -100,13 +113,21 @@ def build_parser() -> ArgumentParser:
         if {"settings", "set"} & set(parts):
             sub.add_argument(
                 "--set",
-                type=_assignment,
+                type=assignment,
                 action="append",
                 default=[],
                 metavar="NAME=VALUE",
                 help="a model option, such as slots=50",
             )
-        if name == "cv":
+        if "folds" in parts:
+            sub.add_argument(
+                "--fold",
+                type=int,
+                action="append",
+                choices=range(1, 6),
+                metavar="K",
+                help="only run K, 1 to 5",
+            )
             sub.add_argument(
                 "--device", action="append", help="repeat to spread the folds (default: every GPU)"
             )
@@ -137,16 +158,23 @@ def build_parser() -> ArgumentParser:
     train.add_argument(
         "--from", dest="start", type=Path, metavar="DIR", help="go on training a saved model"
     )
-    cv = command(
-        "cv", "cross-validate; five files are five given folds", "data", "settings", "json"
+    folded = "data", "settings", "folds", "json"
+    command("cv", "cross-validate; five files are five given folds", *folded)
+    compare = command("compare", "cross-validate several models on the same folds", *folded)
+    compare.add_argument(
+        "--reference", metavar="LABEL", help="the model to set the others against (default: first)"
     )
-    cv.add_argument(
-        "--fold",
-        type=int,
-        action="append",
-        choices=range(1, 6),
-        metavar="K",
-        help="only run K, 1 to 5",
+    compare.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="keeps each run, so the command resumes; gets the tables, figure and predictions",
+    )
+    compare.add_argument(
+        "--format",
+        choices=("markdown", "latex", "csv"),
+        default="markdown",
+        help="of the table that is printed (default markdown)",
     )
     command("evaluate", "score a saved model on a log", "saved", "data", "json")
     command("predict", "the probability of each answer in a log", "saved", "data", "table")

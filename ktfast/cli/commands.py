@@ -19,7 +19,7 @@ from ktfast.data.options import ReadOptions
 from ktfast.data.read import expanded
 from ktfast.errors import KtfastError, KtfastWarning
 from ktfast.models import DEFAULT_MODEL, ModelSpec
-from ktfast.models.settings import Settings, protocol_notice
+from ktfast.models.settings import protocol_notice
 
 if TYPE_CHECKING:
     from ktfast.inference.tracer import Tracer
@@ -35,13 +35,9 @@ def _read(arguments: Namespace) -> Log:
 
 
 def _settings(arguments: Namespace, model: ModelSpec) -> dict[str, Any]:
-    from ktfast.training.settings import options_of
-    from ktfast.training.validation import takes
+    from ktfast.cli import models
 
-    texts = {name for name, each in options_of(model).items() if takes(each.annotation, str)}
-    options = {name: text if name in texts else parsed(text) for name, text in arguments.set}
-    preset = {"preset": arguments.preset} if arguments.preset else {}
-    return given(arguments, Settings) | options | preset
+    return models.settings(arguments, model)
 
 
 def _load(arguments: Namespace) -> "Tracer":
@@ -131,6 +127,27 @@ def cv(arguments: Namespace) -> None:
         for side, scores in (("validation", each["validation"]), ("test", each))
     ]
     _print(arguments, result, *lines, _scores("mean test", result))
+
+
+def compare(arguments: Namespace) -> None:
+    from ktfast.cli import models
+
+    entrants, shared = models.compared(arguments)
+    result = ktfast.compare(
+        _read(arguments),
+        entrants,
+        reference=arguments.reference,
+        out=arguments.out,
+        fold=arguments.fold,
+        device=arguments.device,
+        **shared,
+    )
+    rows = result.table.astype(object).where(result.table.notna(), None).to_dict("records")
+    described = [row | {"folds": result.folds[row["model"]]} for row in rows]
+    text = getattr(result, f"to_{arguments.format}")().rstrip("\n")
+    _print(arguments, {"reference": result.reference, "models": described}, text)
+    if arguments.out:
+        _tell(f"wrote the tables, the figure and the predictions to {arguments.out}")
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -49,6 +49,14 @@ def score(correct: NDArray, probability: NDArray) -> dict[str, Any]:
     }
 
 
+def mean_and_sd(values: Sequence[float | None]) -> tuple[float | None, float | None]:
+    """Of those that are defined; None where they are too few."""
+    defined = [each for each in values if each is not None]
+    mean = float(np.mean(defined)) if defined else None
+    sd = float(np.std(defined, ddof=1)) if len(defined) > 1 else None
+    return mean, sd
+
+
 def paired_interval(
     folds: Sequence[tuple[NDArray, NDArray, NDArray, NDArray]], resamples: int = 1000, seed: int = 0
 ) -> tuple[float, float, float]:

@@ -3,48 +3,33 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from ktfast.inference import metrics
 from ktfast.reproduce.plan import Run
 from ktfast.reproduce.runner import Results
+from ktfast.training import tables
+from ktfast.training.comparison import auc_difference
 
 NOT_RUN = "not run"
 
 
 def mean(found: Sequence[dict[str, Any]], name: str, digits: int = 4) -> str:
-    values = [each[name] for each in found if each[name] is not None]
-    if not values:
-        return NOT_RUN
-    return f"{np.mean(values):.{digits}f}" + (
-        f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
-    )
+    return tables.mean(found, name, digits) or NOT_RUN
 
 
 def scores(results: Results, run: Run) -> dict[str, str]:
     found = results.folds(run)
-    names = {"AUC": "auc", "accuracy": "accuracy", "loss": "loss", "R²": "r2"}
-    if not found:
-        return dict.fromkeys([*names, "folds"], "") | {"AUC": NOT_RUN}
-    return {label: mean(found, name) for label, name in names.items()} | {
-        "folds": ",".join(str(each["fold"]) for each in found)
-    }
-
-
-def interval(estimate: tuple[float, float, float], digits: int = 4) -> str:
-    gap, low, high = (f"{each:+.{digits}f}" for each in estimate)
-    return f"{gap} [{low}, {high}]"
+    cells = {heading: tables.mean(found, name) for name, heading in tables.HEADINGS.items()}
+    folds = ",".join(str(each["fold"]) for each in found)
+    return cells | {"AUC": mean(found, "auc"), "folds": folds}
 
 
 def mean_difference(results: Results, pairs: Iterable[tuple[Run, Run]]) -> str:
     """In AUC, over the pairs that have both results."""
-    found = [
-        (results.arrays(a), results.arrays(b))
+    estimate = auc_difference(
+        (results.arrays(a.name), results.arrays(b.name))
         for a, b in pairs
         if a != b and results.get(a) and results.get(b)
-    ]
-    folds = [(a["lengths"], a["correct"], a["probability"], b["probability"]) for a, b in found]
-    return interval(metrics.paired_interval(folds)) if folds else ""
+    )
+    return tables.interval(estimate) if estimate else ""
 
 
 def difference(results: Results, first: Run, second: Run) -> str:

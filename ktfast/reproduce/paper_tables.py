@@ -8,10 +8,10 @@ from scipy import stats
 
 from ktfast.inference import metrics
 from ktfast.reproduce import plan, published
-from ktfast.reproduce.cells import NOT_RUN, difference, interval, mean, mean_difference, scores
-from ktfast.reproduce.markdown import table
+from ktfast.reproduce.cells import NOT_RUN, difference, mean, mean_difference, scores
 from ktfast.reproduce.plan import Run
 from ktfast.reproduce.runner import CORRELATIONS, Results
+from ktfast.training.tables import interval, markdown
 
 
 def _settings(run: Run, names: Iterable[str]) -> str:
@@ -41,7 +41,7 @@ def accuracy(results: Results) -> list[str]:
                 row["parameters"] = f"{found[0]['parameters']:,}"
                 row["CPU s"] = f"{np.mean([each['cpu_seconds'] for each in found]):.0f}"
             rows.append(row)
-        parts += [f"### {data}, {protocol} protocol", table(rows)]
+        parts += [f"### {data}, {protocol} protocol", markdown(rows)]
     return parts + [f"Not run: {', '.join(absent)}."] * bool(absent)
 
 
@@ -58,7 +58,7 @@ def averages(results: Results) -> list[str]:
             row["AUC"] = f"{np.mean([results.folds(run)[0]['auc'] for run, _ in pairs]):.4f}"
             row["AUC minus deep-irt-hn's"] = mean_difference(results, pairs)
         rows.append(row)
-    return [f"Paper protocol, skills only, fold 1 of each of {', '.join(names)}.", table(rows)]
+    return [f"Paper protocol, skills only, fold 1 of each of {', '.join(names)}.", markdown(rows)]
 
 
 def sweeps(results: Results) -> list[str]:
@@ -80,7 +80,7 @@ def sweeps(results: Results) -> list[str]:
             )
     return [
         "ASSIST2009, paper protocol, skills only, fold 1; other settings are the preset's.",
-        table(rows),
+        markdown(rows),
     ]
 
 
@@ -96,7 +96,7 @@ def norms(results: Results) -> list[str]:
     return [
         "Mean Euclidean norm for each slot and step, on ASSIST2017 test students. The two models "
         "differ in width.",
-        table(rows),
+        markdown(rows),
     ]
 
 
@@ -109,7 +109,7 @@ def _recovery(results: Results, address: str) -> str:
             rows.append(place | {"correlation": NOT_RUN})
             continue
         for name in CORRELATIONS:
-            samples = {run.model: results.arrays(run)[name] for run in runs}
+            samples = {run.model: results.arrays(run.name)[name] for run in runs}
             row = {model: f"{sample.mean():.3f}" for model, sample in samples.items()}
             (_, earlier), *proposed = samples.items()
             chances = stats.tukey_hsd(*samples.values()).pvalue[0, 1:]
@@ -117,7 +117,7 @@ def _recovery(results: Results, address: str) -> str:
                 row[f"{model}'s lead"] = interval(metrics.mean_interval(sample - earlier), 3)
                 row[f"p, {model}"] = f"{chance:.3f}"
             rows.append(place | {"correlation": name} | row)
-    return table(rows)
+    return markdown(rows)
 
 
 def recovery(results: Results) -> list[str]:
@@ -139,6 +139,6 @@ def ablation(results: Results, logs: Sequence[str]) -> list[str]:
         for run in [plan.ablation(log, variant)]
     ]
     return [
-        table(rows)
+        markdown(rows)
         or "Not run: name logs that have response times, attempts or hints with `--logs`."
     ]

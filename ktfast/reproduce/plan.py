@@ -18,6 +18,7 @@ MAIN = (
 )
 LARGE = (("junyi", "paper"), ("eedi", "paper"))
 SETTINGS = (*MAIN, *LARGE, *((data, "default") for data, _ in (*MAIN[2:], *LARGE)))
+BENCHMARKS = {data for data, _ in SETTINGS}
 MEMORY_MODELS = ("dkvmn", "deep-irt", "deep-irt-di", "deep-irt-hn")
 DKT_MODELS = ("dkt", "dkt-forget", "dkt-rich")
 SKILL_MODELS = ("bkt", "pfa", "irt", "tirt", *DKT_MODELS, "akt", *MEMORY_MODELS)

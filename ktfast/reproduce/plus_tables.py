@@ -8,10 +8,10 @@ from ktfast.arrays import ranges
 from ktfast.inference import metrics
 from ktfast.reproduce import plan
 from ktfast.reproduce.cells import NOT_RUN, difference, mean, scores
-from ktfast.reproduce.markdown import table
 from ktfast.reproduce.plan import Run
 from ktfast.reproduce.runner import Results
 from ktfast.training.settings import PAPER_WINDOW
+from ktfast.training.tables import markdown
 
 
 def _benchmarks(results: Results) -> str:
@@ -29,7 +29,7 @@ def _benchmarks(results: Results) -> str:
                 )
                 row["calibration error"] = mean(found, "ece", 3)
             rows.append(row)
-    return table(rows)
+    return markdown(rows)
 
 
 def _rivals(results: Results) -> str:
@@ -37,7 +37,7 @@ def _rivals(results: Results) -> str:
     rivals = [plan.benchmark("assist2009", "default", "akt", True)]
     rivals += [plan.benchmark(data, "paper", "akt") for data in ("statics2011", "assist2015")]
     rivals += [plan.benchmark("junyi", "paper", model) for model in ("dkt", "dkvmn")]
-    return table(
+    return markdown(
         [
             {
                 "data": run.data,
@@ -64,14 +64,14 @@ def _late_answers(results: Results) -> str:
         ):
             row[name] = NOT_RUN
             if results.get(run):
-                arrays = results.arrays(run)
+                arrays = results.arrays(run.name)
                 late = ranges(np.zeros_like(arrays["lengths"]), arrays["lengths"]) >= PAPER_WINDOW
                 if late.any():
                     row[name] = mean(
                         [metrics.score(arrays["correct"][late], arrays["probability"][late])], "auc"
                     )
         rows.append(row)
-    return table(rows)
+    return markdown(rows)
 
 
 def _logs(results: Results, logs: Sequence[str]) -> str:
@@ -83,7 +83,7 @@ def _logs(results: Results, logs: Sequence[str]) -> str:
         for model in (plan.PLUS, *plan.PLUS_RIVALS)
         for run in [plan.on_log(log, model)]
     ]
-    return table(rows) or "Not run: name logs with `--logs`."
+    return markdown(rows) or "Not run: name logs with `--logs`."
 
 
 def _parts(results: Results) -> str:
@@ -94,7 +94,7 @@ def _parts(results: Results) -> str:
     variants: dict[str, dict[str, bool]] = {"nothing": {}} | {
         part: {part: False} for part in plan.PLUS_PARTS
     }
-    return table(
+    return markdown(
         [
             {"without": name}
             | {data: validation(plan.plus(data, **each)) for data in plan.ABLATED_DATA}

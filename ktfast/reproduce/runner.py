@@ -1,18 +1,14 @@
 """Makes the runs that have no result yet. Several processes may share one results folder."""
 
-import io
-import json
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from scipy import special, stats
 
 from ktfast.data import fetch, splits
@@ -20,17 +16,16 @@ from ktfast.data.log import Log
 from ktfast.data.read import read_log
 from ktfast.data.simulate import simulate
 from ktfast.errors import KtfastError
-from ktfast.files import write_bytes
-from ktfast.inference import devices, mastery
+from ktfast.inference import mastery
 from ktfast.inference.tracer import Tracer
 from ktfast.inference.trained import origin
-from ktfast.models.independent import PRESETS
 from ktfast.models.memory import MemoryModel
-from ktfast.models.settings import Settings, training_defaults
+from ktfast.models.settings import Settings
 from ktfast.nn import ABILITY_SCALE
-from ktfast.reproduce.plan import Run
-from ktfast.training import crossval, fitting
-from ktfast.training.settings import model_options, resolve
+from ktfast.reproduce.plan import BENCHMARKS, Run
+from ktfast.training import comparing, crossval, entrants, fitting
+from ktfast.training.runs import Result, Runs
+from ktfast.training.settings import resolve
 
 SIMULATED_STUDENTS, SIMULATED_TEST_SHARE = 2000, 0.1
 CORRELATIONS = {"pearson": stats.pearsonr, "spearman": stats.spearmanr, "kendall": stats.kendalltau}
@@ -41,35 +36,15 @@ def log_name(path: Path) -> str:
     return path.name.split(".")[0]
 
 
-class Results:
-    """A JSON file for each run, and its arrays: test predictions, or correlations by student."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder / "runs"
-
-    def path(self, run: Run, suffix: str) -> Path:
-        return self.folder / f"{run.name}.{suffix}"
+class Results(Runs):
+    """The kept runs of the plan. Their arrays are test predictions, or correlations by student."""
 
     def get(self, run: Run) -> dict[str, Any] | None:
-        path = self.path(run, "json")
-        return json.loads(path.read_bytes()) if path.exists() else None
+        return self.scores(run.name)
 
     def folds(self, run: Run) -> list[dict[str, Any]]:
         """The results of that run on each fold that has one."""
         return [*filter(None, map(self.get, run.folds()))]
-
-    def everything(self) -> list[dict[str, Any]]:
-        return [json.loads(path.read_bytes()) for path in sorted(self.folder.glob("[!.]*.json"))]
-
-    def arrays(self, run: Run) -> dict[str, NDArray]:
-        with np.load(self.path(run, "npz")) as file:
-            return dict(file)
-
-    def put(self, run: Run, result: dict[str, Any], arrays: dict[str, Any]) -> None:
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
-        write_bytes(self.path(run, "npz"), buffer.getvalue())
-        write_bytes(self.path(run, "json"), json.dumps(result, indent=1).encode())
 
 
 class Runner:
@@ -99,7 +74,7 @@ class Runner:
         """None when the data is not on this machine."""
         if data in self.logs:
             return read_log(self.logs[data], protocol)
-        if data not in PRESETS:
+        if data not in BENCHMARKS:
             return read_log(_simulation(data))
         try:
             files = (
@@ -119,57 +94,27 @@ class Runner:
         log = self.read(run.data, run.protocol)
         if log is None:
             return
-        given = dict(run.settings)
-        known = {*training_defaults(), *model_options(run.model)}
-        given = {name: value for name, value in self.overrides.items() if name in known} | given
+        given = entrants.applicable(run.model, self.overrides) | dict(run.settings)
         settings = resolve(run.model, run.protocol, log.item is not None, given)
-        self.results.folder.mkdir(parents=True, exist_ok=True)
+        experiment = self._recover_ability if run.data.startswith("tirt-") else self._score
+
+        def measure() -> Result:
+            return comparing.recorded(run.name, *experiment(run, log, settings), progress=True)
+
         try:
-            held = filelock.FileLock(self.results.path(run, "lock")).acquire(blocking=False)
-        except filelock.Timeout:
-            return
-        with held:
-            facts = origin(log, settings)
-            if facts.items() <= (self.results.get(run) or {}).items():
-                return
-            measure = self._recover_ability if run.data.startswith("tirt-") else self._score
-            try:
-                tracer, result, arrays = measure(run, log, settings)
-            except fitting.TrainingStopped as error:
-                print(f"{run.name}: {error}", file=sys.stderr, flush=True)
-                return
-            result |= {
-                "parameters": sum(each.numel() for each in tracer.model.parameters()),
-                "hardware": devices.machine(self.device),
-                "history": tracer.record["history"],
-            }
-            self.results.put(run, facts | result, arrays)
-            print(
-                f"{run.name}: {len(result['history'])} epochs, validation AUC "
-                f"{tracer.record['metrics']['auc']}",
-                file=sys.stderr,
-                flush=True,
-            )
+            self.results.make(run.name, origin(log, settings), measure)
+        except fitting.TrainingStopped as error:
+            print(f"{run.name}: {error}", file=sys.stderr, flush=True)
 
-    def _score(
-        self, run: Run, log: Log, settings: Settings
-    ) -> tuple[Tracer, dict[str, Any], dict[str, Any]]:
-        tracer, test, probability, result = crossval.run_fold(
-            log, splits.folds(log, 0), run.fold, settings, self.device, False
-        )
+    def _score(self, run: Run, log: Log, settings: Settings) -> tuple[Tracer, Result]:
+        folds = splits.folds(log, 0)
+        tracer, result = crossval.run_fold(log, folds, run.fold, settings, self.device)
         if run.data == "assist2017" and isinstance(tracer.model, MemoryModel):
-            result |= gate_norms(
-                tracer, test.take(np.arange(min(NORM_STUDENTS, len(test.students))))
-            )
-        return (
-            tracer,
-            result,
-            {"lengths": test.lengths, "correct": test.correct, "probability": probability},
-        )
+            tested = folds[run.fold - 1][:NORM_STUDENTS]
+            result.scores.update(gate_norms(tracer, log.take(tested)))
+        return tracer, result
 
-    def _recover_ability(
-        self, run: Run, log: Log, settings: Settings
-    ) -> tuple[Tracer, dict[str, Any], dict[str, Any]]:
+    def _recover_ability(self, run: Run, log: Log, settings: Settings) -> tuple[Tracer, Result]:
         """Table VII: how the ability behind each of a test student's predictions follows truth."""
         known, test = map(log.take, splits.hold_out(log, SIMULATED_TEST_SHARE, 0))
         training, validation = map(known.take, splits.hold_out(known, SIMULATED_TEST_SHARE, 1))
@@ -186,7 +131,7 @@ class Runner:
             name: np.array([correlate(*pair)[0] for pair in pairs])
             for name, correlate in CORRELATIONS.items()
         }
-        return tracer, {name: float(each.mean()) for name, each in arrays.items()}, arrays
+        return tracer, Result({name: float(each.mean()) for name, each in arrays.items()}, arrays)
 
 
 def _simulation(name: str) -> pd.DataFrame:

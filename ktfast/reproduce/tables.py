@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ktfast.files import write_bytes
 from ktfast.reproduce import figures, paper_tables, plus_tables
-from ktfast.reproduce.markdown import table
 from ktfast.reproduce.runner import Results
+from ktfast.training.tables import markdown
 
 
 def write(results: Results, described: Sequence[str], logs: Sequence[str], folder: Path) -> Path:
@@ -19,7 +19,7 @@ def write(results: Results, described: Sequence[str], logs: Sequence[str], folde
         "Sizes and hardware": [
             f"{len(everything)} runs, on: "
             f"{' and '.join(sorted({each['hardware'] for each in everything})) or 'nothing yet'}.",
-            table(
+            markdown(
                 [
                     {"model": model}
                     | {name: str(config["options"].get(name, "")) for name in sized}

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -26,11 +26,14 @@ from ktfast.models import DEFAULT_MODEL, ModelSpec, model_class
 from ktfast.models.base import Model
 from ktfast.models.settings import Settings, protocol_notice
 from ktfast.training import processes
+from ktfast.training.callbacks import Callback, Epoch, ask_to_stop, check_callbacks
+from ktfast.training.keywords import takes_settings
 from ktfast.training.settings import resolve
 from ktfast.training.trainer import Trainer
 from ktfast.version import VERSION
 
 
+@takes_settings
 def fit(
     data: Data,
     model: "ModelSpec | None" = None,
@@ -40,16 +43,41 @@ def fit(
     start: Tracer | None = None,
     out: str | os.PathLike | None = None,
     overwrite: bool = False,
+    callbacks: Sequence[Callback] = (),
     device: devices.Device = None,
     progress: bool = True,
     **settings: Any,
 ) -> Tracer:
     """Trains a model, and returns it as it was at its best epoch on the validation students.
 
-    `settings` are fields of `Settings`, options of the model, or `preset`. `start` is a model to
-    go on training, which takes on any new items and skills. With `out`, each epoch is saved in
-    that folder, and the same call resumes a run that was interrupted.
+    Args:
+        data: A log, or whatever `read_log` reads.
+        model: A model's name, a subclass of `Model`, or `"package.module:Class"`. By default that
+            of `start`, or else deep-irt-plus.
+        validation: The students to pick the epoch on; by default a share of those in `data`.
+        protocol: As for `read_log`; by default the log's own.
+        start: A model to go on training, with its settings. It takes on new items and skills.
+        out: A folder to save each epoch in. The same call resumes a run that was interrupted.
+        overwrite: Whether to replace a model, or another unfinished run, in `out`.
+        callbacks: Functions to call with an `Epoch` after each one. If any returns True, training
+            ends as if it had run out of patience. Under torchrun only the first process calls them.
+        device: Such as "cpu" or "cuda:1"; by default a GPU if there is one.
+        progress: Whether to print each epoch to standard error.
+        **settings: The model's own options. A model may have its own defaults for the settings
+            above; `ktfast info` lists both.
+
+    Returns:
+        The trained model, whose `record` has its validation scores and each epoch's history.
+
+    Raises:
+        TrainingStopped: The loss was not finite, or `out` could not be written.
+
+    Example:
+        >>> tracer = ktfast.fit(answers, "dkvmn", epochs=2, slots=4, dim=8, progress=False)
+        >>> len(tracer.record["history"])
+        2
     """
+    check_callbacks(callbacks)
     if start is not None:
         model, settings = start.settings.kind, _continued(start, model, settings)
     log = read_for(data, protocol, start)
@@ -71,7 +99,16 @@ def fit(
     writes = processes.rank_and_count()[0] == 0
     with files.locked(folder, wait=0) if folder and writes else nullcontext():
         return train(
-            training, held_out, chosen, where, progress, start, folder, overwrite, log.digest
+            training,
+            held_out,
+            chosen,
+            where,
+            progress,
+            start,
+            folder,
+            overwrite,
+            log.digest,
+            callbacks,
         )
 
 
@@ -120,7 +157,7 @@ def train(
     folder: Path | None = None,
     overwrite: bool = False,
     data_hash: str | None = None,
-    on_epoch: Callable[[dict[str, Any]], None] = lambda record: None,
+    callbacks: Sequence[Callback] = (),
 ) -> Tracer:
     if training.correct.min() == training.correct.max():
         outcome = "correct" if training.correct[0] else "incorrect"
@@ -201,7 +238,8 @@ def train(
                 storage.save_tensors(folder / storage.CHECKPOINT, "checkpoint", tensors, facts)
                 if epoch is trainer.best_epoch and not replaces:
                     best().write(folder)
-            on_epoch(epoch)
+            shown = Epoch(epoch, trainer.averaged, epoch is trainer.best_epoch)
+            trainer.stopped = ask_to_stop(callbacks, shown)
         tracer = best()
         if folder is not None and leader:
             tracer.write(folder)

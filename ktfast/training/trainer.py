@@ -77,6 +77,7 @@ class Trainer:
         self.history: list[dict[str, Any]] = []
         self.best_epoch: dict[str, Any] = {}
         self.steps = 0
+        self.stopped = False  # by a callback
         self.rank, self.processes = processes.rank_and_count()
         self.objective: nn.Module = _Objective(model)
         if self.processes > 1:
@@ -100,7 +101,8 @@ class Trainer:
             return False
         epoch = self.history[-1]["epoch"]
         return (
-            epoch >= self.settings.epochs
+            self.stopped
+            or epoch >= self.settings.epochs
             or epoch - self.best_epoch["epoch"] >= self.settings.patience
         )
 
