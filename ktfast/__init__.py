@@ -17,8 +17,12 @@ if TYPE_CHECKING:
     from ktfast.models.base import Model, Sizes
     from ktfast.models.batch import Batch
     from ktfast.models.settings import Bounds, Settings
+    from ktfast.training.callbacks import Epoch
+    from ktfast.training.comparing import compare
+    from ktfast.training.comparison import Comparison
     from ktfast.training.contract import check_model
     from ktfast.training.crossval import cross_validate
+    from ktfast.training.dataset import Dataset
     from ktfast.training.fitting import TrainingStopped, fit
     from ktfast.training.tuning import tune
 
@@ -31,6 +35,9 @@ if not find_spec("ktfast._cpu"):
 __all__ = [
     "Batch",
     "Bounds",
+    "Comparison",
+    "Dataset",
+    "Epoch",
     "KtfastError",
     "KtfastWarning",
     "Log",
@@ -41,6 +48,7 @@ __all__ = [
     "Tracer",
     "TrainingStopped",
     "check_model",
+    "compare",
     "cross_validate",
     "fit",
     "load",
@@ -55,6 +63,9 @@ __all__ = [
 _HOMES = {
     "Batch": "models.batch",
     "Bounds": "models.settings",
+    "Comparison": "training.comparison",
+    "Dataset": "training.dataset",
+    "Epoch": "training.callbacks",
     "KtfastError": "errors",
     "KtfastWarning": "errors",
     "Log": "data.log",
@@ -65,6 +76,7 @@ _HOMES = {
     "Tracer": "inference.tracer",
     "TrainingStopped": "training.fitting",
     "check_model": "training.contract",
+    "compare": "training.comparing",
     "cross_validate": "training.crossval",
     "fit": "training.fitting",
     "load": "inference.tracer",
