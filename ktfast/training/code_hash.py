@@ -10,8 +10,8 @@ import hashlib
 import site
 import sys
 import sysconfig
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -22,10 +22,22 @@ from ktfast.models.base import Model
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes)
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_BEFORE_TRAINING: dict[str, str] = {}  # by the hash that training left
 
 
 def code_hash(kind: type[Model]) -> str:
-    return _Reader(kind).digest(kind)
+    found = _Reader(kind).digest(kind)
+    return _BEFORE_TRAINING.get(found, found)
+
+
+@contextmanager
+def training(kinds: set[type[Model]]) -> Iterator[None]:
+    """What a model changes as it runs, such as a cache or a counter, is not taken for an edit."""
+    before = {kind: code_hash(kind) for kind in kinds}
+    try:
+        yield
+    finally:
+        _BEFORE_TRAINING.update({_Reader(kind).digest(kind): before[kind] for kind in kinds})
 
 
 def _package(module: str) -> str:

@@ -24,7 +24,7 @@ from ktfast.inference.trained import Data, origin
 from ktfast.models import ModelSpec
 from ktfast.models.settings import Settings
 from ktfast.training import comparison, crossval, entrants
-from ktfast.training.code_hash import code_hash
+from ktfast.training.code_hash import code_hash, training
 from ktfast.training.comparison import Comparison
 from ktfast.training.entrants import Entrants
 from ktfast.training.keywords import takes_settings
@@ -87,7 +87,9 @@ def compare(
     for label, each in chosen.items():
         facts = origin(log, each) | shared | {"code_hash": code_hash(each.kind)}
         jobs += [_Job(label, log, folds, number, each, facts, progress) for number in numbers]
-    made = _made(jobs, device) if out is None else _resumed(jobs, device, Runs(Path(out)), progress)
+    runs = None if out is None else Runs(Path(out))
+    with training({each.kind for each in chosen.values()}):
+        made = _resumed(jobs, device, runs, progress) if runs else _made(jobs, device)
 
     results = {label: [made[job.name] for job in jobs if job.label == label] for label in chosen}
     found = Comparison(log, folds, results, against)
@@ -103,12 +105,12 @@ def recorded(title: str, tracer: Tracer, result: Result, progress: bool) -> Resu
         auc = tracer.record["metrics"]["auc"]
         shown = "undefined" if auc is None else f"{auc:.4f}"
         _tell(f"{title}: {len(history)} epochs, validation AUC {shown}")
-    training = {
+    trained = {
         "parameters": sum(each.numel() for each in tracer.model.parameters()),
         "hardware": devices.machine(tracer.model.device),
         "history": history,
     }
-    return Result(result.scores | training, result.arrays)
+    return Result(result.scores | trained, result.arrays)
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,15 +60,16 @@ class Comparison:
             `auc_difference` is its AUC minus the reference's, and `difference_low` and
             `difference_high` bound its paired 95% interval. `parameters` and `seconds` of training
             are for one run.
+        predictions: Each model's out-of-fold prediction of each tested answer. The columns are
+            `model`, `fold` and those of `Tracer.predict`. Each model's rows are in the input's
+            order, with a DataFrame's own index.
         folds: Each run's own scores, with its settings and history, in a list for each label.
         reference: The label of the model that the others are set against.
 
     Example:
-        >>> result = ktfast.compare(answers, ["pfa", "irt"], fold=1, progress=False)
+        >>> result = ktfast.compare(answers, ["bkt", "dkt"], fold=1, epochs=1, progress=False)
         >>> result.predictions.groupby("model", observed=True).size().to_dict()
-        {'pfa': 288, 'irt': 288}
-        >>> print(result.to_latex().splitlines()[-1])
-        \\end{tabular}
+        {'bkt': 288, 'dkt': 288}
     """
 
     def __init__(
@@ -99,11 +100,6 @@ class Comparison:
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """Each model's prediction of each tested answer, by the run that had not seen its student.
-
-        The columns are `model`, `fold` and those of `Tracer.predict`. Each model's rows are in the
-        input's order, with a DataFrame's own index.
-        """
         tested = self._log.take(np.concatenate([*self._tested.values()]))
         answers = in_input_order(tested, np.arange(len(tested)))
         order = answers["probability"].to_numpy()  # where in `tested` each row is
@@ -119,7 +115,16 @@ class Comparison:
         return joined
 
     def to_markdown(self) -> str:
-        """The table in Markdown, with a note on how to read it."""
+        """The main columns of `table`, rounded, in Markdown.
+
+        Returns:
+            The table, and a note on how to read it.
+
+        Example:
+            >>> result = ktfast.compare(answers, ["bkt"], fold=1, epochs=1, progress=False)
+            >>> result.to_markdown()[:13]
+            '| model | AUC'
+        """
         rows = [
             {tables.plain_markdown(name): cell for name, cell in row.items()}
             | {"model": tables.plain_markdown(row["model"])}
@@ -128,15 +133,41 @@ class Comparison:
         return f"{tables.markdown(rows)}\n\n{self._note()}"
 
     def to_latex(self) -> str:
-        """The table as a LaTeX `tabular`, which needs the package booktabs."""
+        """The main columns of `table`, rounded, in LaTeX.
+
+        Returns:
+            A `tabular`, which needs the package booktabs.
+
+        Example:
+            >>> result = ktfast.compare(answers, ["bkt"], fold=1, epochs=1, progress=False)
+            >>> "toprule" in result.to_latex()
+            True
+        """
         return f"% {self._note()}\n{tables.latex(self._cells())}"
 
     def to_csv(self) -> str:
-        """Every column of `table`, unrounded."""
+        """Every column of `table`, unrounded.
+
+        Returns:
+            CSV text, in which a label that a spreadsheet would run gains a leading `'`.
+
+        Example:
+            >>> result = ktfast.compare(answers, ["bkt"], fold=1, epochs=1, progress=False)
+            >>> result.to_csv()[:16]
+            'model,auc,auc_sd'
+        """
         return export.defused(self.table).to_csv(index=False, lineterminator="\n")
 
     def figure(self) -> "Figure":
-        """Each model's AUC on each fold, beside its difference from the reference."""
+        """Each model's AUC on each fold, beside its difference from the reference.
+
+        Returns:
+            A matplotlib figure.
+
+        Example:
+            >>> result = ktfast.compare(answers, ["bkt"], fold=1, epochs=1, progress=False)
+            >>> result.figure().savefig("comparison.svg")
+        """
         from ktfast.inference import plots  # matplotlib is slow to import
 
         table, places = self.table, np.arange(len(self.table))
@@ -166,6 +197,10 @@ class Comparison:
         Args:
             folder: It gets `comparison.md`, `.tex`, `.csv` and `.png`, and
                 `comparison-predictions.parquet`, in place of any earlier ones.
+
+        Example:
+            >>> result = ktfast.compare(answers, ["bkt"], fold=1, epochs=1, progress=False)
+            >>> result.save("comparison")
         """
         check_folder(Path(folder), self._log)
         paths = {part: Path(folder, name) for part, name in FILES.items()}

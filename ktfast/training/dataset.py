@@ -125,6 +125,11 @@ class Dataset(torch.utils.data.Dataset[Tensors]):
         Returns:
             Their tensors as `[B, T, ...]`, with `lengths [B]`, and `mask [B, T]`, which is true
             where there is an answer.
+
+        Example:
+            >>> dataset = ktfast.Dataset(answers)
+            >>> dataset.padded([dataset[0], dataset[1]])["item"].shape
+            torch.Size([2, 24])
         """
         batch, columns = _gathered(histories)
         batch |= {name: pad_sequence(each, batch_first=True) for name, each in columns.items()}
@@ -139,6 +144,11 @@ class Dataset(torch.utils.data.Dataset[Tensors]):
 
         Returns:
             Their tensors as `[L, ...]` for L answers in all, with `lengths [B]`.
+
+        Example:
+            >>> dataset = ktfast.Dataset(answers)
+            >>> dataset.packed([dataset[0], dataset[1]])["item"].shape
+            torch.Size([48])
         """
         batch, columns = _gathered(histories)
         return batch | {name: torch.cat(each) for name, each in columns.items()}

@@ -146,6 +146,15 @@ def test_another_module_counts_and_comments_and_training_do_not(answers):
     assert code_hash(defined(offset=1)) != before
 
 
+def test_what_a_model_changes_as_it_runs_is_no_edit(answers, tmp_path, trained, monkeypatch):
+    monkeypatch.setattr(ktfast.Comparison, "save", lambda *_: None)
+    counting = SOURCE.replace("self.part = Part()", "self.part = Part(); BUILT.append(1)")
+    mine = defined(counting + "    BUILT = []")
+    for _ in range(2):
+        ktfast.compare(answers, [mine], out=tmp_path, **QUICK)
+    assert len(trained) == 2
+
+
 def test_a_run_that_another_process_holds_is_left_until_last(
     answers, tmp_path, trained, monkeypatch
 ):
