@@ -66,6 +66,7 @@ def main(device: str) -> int:
     answers = ktfast.simulate(students=20, items=12, skills=4).answers
     answers = answers[["student", "item", "skill", "correct"]]
     answers = answers.assign(time=1.7e9 + 600 * np.arange(len(answers)))
+    ktfast.compare(answers, ["bkt", "dkvmn"], fold=1, epochs=1, device=device, progress=False)
     failed = False
     for model in MODELS:
         with tempfile.TemporaryDirectory() as folder:

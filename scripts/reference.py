@@ -28,6 +28,8 @@ METHODS = {
     "Tracer": "predict probabilities evaluate mastery difficulty report student advance "
     "save_students load_students save read with_options",
     "Student": "predict update rank save",
+    "Comparison": "to_markdown to_latex to_csv figure save",
+    "Dataset": "padded packed",
     "Log": "take to_frame summary",
     "Model": "initial_state forward prepare presets",
     "Batch": "per_skills per_outcome per_item once measure tensor",
