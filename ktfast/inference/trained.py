@@ -26,11 +26,10 @@ Data: TypeAlias = Log | Source | Sequence[Source]
 _PLAIN_IDS = {str, int, type(None)}
 
 
-def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
-    """An untrained model on the CPU. The same seed gives the same weights."""
+def sizes_of(vocabulary: Vocabulary) -> Sizes:
     items = len(vocabulary.items) if vocabulary.uses_items else 0
     coding = vocabulary.coding
-    sizes = Sizes(
+    return Sizes(
         skills=len(vocabulary.skills) + 1,
         items=items + 1,
         measures=vocabulary.measures,
@@ -38,6 +37,11 @@ def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
         after_features=coding.width(before=False),
         item_features=len(coding.mean),
     )
+
+
+def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
+    """An untrained model on the CPU. The same seed gives the same weights."""
+    sizes = sizes_of(vocabulary)
     with devices.seeded(settings.seed, devices.CPU):
         try:
             model = settings.kind(sizes, **settings.options)
@@ -45,7 +49,7 @@ def build_model(settings: Settings, vocabulary: Vocabulary) -> Model:
             raise KtfastError(str(error)) from error
     if next(model.parameters(), None) is None:
         raise KtfastError(f"{settings.model} has no parameters, and a model needs at least one")
-    model.feature_coding = coding
+    model.feature_coding = vocabulary.coding
     return model
 
 
