@@ -13,13 +13,15 @@ from ktfast.arrays import ranges, run_heads
 from ktfast.data.read import as_log
 from ktfast.data.vocabulary import Vocabulary
 from ktfast.errors import warn
-from ktfast.inference.trained import Data
-from ktfast.models.base import Sizes
+from ktfast.inference import devices
+from ktfast.inference.trained import Data, sizes_of
+from ktfast.models.batch import Batch
 from ktfast.models.settings import Whole
 from ktfast.training.validation import validated
 
 Tensors = dict[str, Tensor]
 _FOR_A_HISTORY = ("student", "position")
+_FEATURES = ("features", "after_features", "item_features")
 _FOR_EACH_SKILL = ("skills", "skill_weights")
 
 
@@ -37,6 +39,8 @@ class Dataset(torch.utils.data.Dataset[Tensors]):
     - `answer`: `[T]`, each answer's row in `log.to_frame()`.
     - Each of `sizes.measures`: `[T]`, NaN where unknown. Times are float64 seconds. A measure such
       as `hints` is known only once the answer has been given.
+    - `features`, `after_features`, `item_features`: `[T, width]`, as `Batch` has them, where the
+      log has any. They are on the training set's scale, and `sizes` has the widths.
     - `student`, a place in `log.students`, and `position`, their answers before this window.
 
     Args:
@@ -48,7 +52,8 @@ class Dataset(torch.utils.data.Dataset[Tensors]):
 
     Attributes:
         log: The `Log`.
-        sizes: The rows that tables of skills and items need, and the measures' names.
+        sizes: The rows that tables of skills and items need, the measures' names, and the
+            features' widths.
         vocabulary: Its `skills` and `items` are the names of numbers 1 and up.
 
     Example:
@@ -75,10 +80,11 @@ class Dataset(torch.utils.data.Dataset[Tensors]):
             self.log = as_log(data, like.log.protocol, like._reading)
             self.vocabulary = like.vocabulary
             self._reading = like._reading
-        for role in self.vocabulary.lacking(self.log):
+        features = [each.name for each in self.vocabulary.coding.features]
+        lacking = [name for name in features if name not in self.log.features]
+        for role in self.vocabulary.lacking(self.log) + lacking:
             warn(f"the training set has a column for {role}, which this log lacks")
-        items = len(self.vocabulary.items) if self.vocabulary.uses_items else 0
-        self.sizes = Sizes(len(self.vocabulary.skills) + 1, items + 1, self.vocabulary.measures)
+        self.sizes = sizes_of(self.vocabulary)
         self._data = self.vocabulary.encode(self.log)
         together = self.log.together
         self._asked = np.arange(len(self.log)) if together is None else run_heads(~together)
@@ -92,8 +98,10 @@ class Dataset(torch.utils.data.Dataset[Tensors]):
         start, stop = self._bounds[index : index + 2]
         data, rows = self._data, np.arange(start, stop)
         student = data.offsets.searchsorted(start, "right") - 1
+        position = start - data.offsets[student]
+        batch = Batch(data, rows[:1], np.array([len(rows)]), np.array([position]), devices.CPU)
 
-        sets = data.skill_sets.take(data.skill_set[rows])
+        sets = batch.skills
         places = sets.owners, ranges(0 * sets.sizes, sets.sizes)
         skills = np.zeros((len(rows), sets.sizes.max()), np.int64)
         skills[places] = sets.members
@@ -102,17 +110,16 @@ class Dataset(torch.utils.data.Dataset[Tensors]):
 
         history = {
             "student": student,
-            "position": start - data.offsets[student],
+            "position": position,
             "answer": rows,
             "known": (self._asked[rows] - start).clip(0),
-            "correct": data.correct[rows].astype(np.int64),
-            "item": data.item[rows].astype(np.int64),
+            "correct": batch.correct,
+            "item": batch.item.astype(np.int64),
             "skills": skills,
             "skill_weights": weights,
         }
-        for name in self.sizes.measures:
-            values = data.measures[name][rows] if name in data.measures else rows * np.nan
-            history[name] = values.astype(np.float64 if name == "time" else np.float32)
+        history |= {name: batch.measure(name) for name in self.sizes.measures}
+        history |= {name: getattr(batch, name) for name in _FEATURES if getattr(self.sizes, name)}
         return {name: torch.as_tensor(each) for name, each in history.items()}
 
     @staticmethod

@@ -86,6 +86,20 @@ def test_a_test_set_is_read_and_numbered_as_the_training_set(small):
         ktfast.Dataset(small, window=-1)
 
 
+def test_features_come_on_the_training_scale(small):
+    vectors = pd.DataFrame({"item": [*"pqrstuvw"], "size": [0, 0, 0, 1, 2, 2, 2, 3.0]})
+    frame = small.assign(level=np.arange(9.0), effort=np.arange(9.0) % 2)
+    declared = {"features": ["level"], "after_features": ["effort"], "item_features": vectors}
+    training = ktfast.Dataset(ktfast.read_log(frame, **declared))
+    batch = whole(training, training.padded)
+    for name in declared:
+        assert batch[name].shape == (2, 7, getattr(training.sizes, name))
+    test = ktfast.Dataset(frame[7:].assign(item=["p", "w"]), like=training)
+    assert torch.equal(test[0]["features"], training[1]["features"])
+    assert test[0]["item"][1] == 0 and test[0]["item_features"][1] > batch["item_features"].max()
+    assert test[0]["time"].dtype == torch.float64
+
+
 def test_a_callback_stops_training_and_the_run_is_finished(answers, tmp_path):
     seen = []
     callbacks = [lambda epoch: epoch["epoch"] == 2, seen.append, lambda epoch: "not True"]
