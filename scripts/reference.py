@@ -36,6 +36,8 @@ METHODS = {
     "KeyValueMemory": "forward",
     "HyperMemory": "forward",
 }
+# The calls that share many keywords with one of these leave the list to it.
+LISTED_UNDER = {"read_log": ktfast.read_log, "fit": ktfast.fit}
 
 
 def public() -> Iterator[tuple[str, Any]]:
@@ -59,14 +61,31 @@ def _one_line(text: str | None) -> str:
     return " ".join((text or "").split())
 
 
+def _described(value: Any) -> set[tuple[str, str | None]]:
+    doc = google.parse(inspect.getdoc(value) or "")
+    return {(each.arg_name, each.description) for each in doc.params}
+
+
+def _shared(value: Any) -> tuple[str, set[str]]:
+    """The call under which many of this one's keywords are listed, and those keywords."""
+    for name, other in LISTED_UNDER.items():
+        alike = {keyword for keyword, _ in _described(value) & _described(other)}
+        if value is not other and len(alike) > 10:
+            return name, alike
+    return "", set()
+
+
 def _section(name: str, value: Any) -> str:
     doc = google.parse(inspect.getdoc(value) or "")
     parts = [f"{'##' if name.startswith('ktfast') else '###'} {name}"]
+    owner, shared = _shared(value)
     if inspect.isroutine(value) or parameters(value):
         bare = [each.replace(annotation=each.empty) for each in parameters(value)]
         parts.append(f"`{name.rpartition('.')[2]}{inspect.Signature(bare)}`")
     parts += filter(None, [doc.short_description, doc.long_description])
-    facts = [f"- `{each.arg_name}`: {_one_line(each.description)}" for each in doc.params]
+    own = [each for each in doc.params if each.arg_name not in shared]
+    facts = [f"- `{each.arg_name}`: {_one_line(each.description)}" for each in own]
+    facts += [f"- The other keywords are as for [`{owner}`](#ktfast{owner})."] * bool(shared)
     facts += [f"- Raises `{each.type_name}`: {_one_line(each.description)}" for each in doc.raises]
     if doc.returns:
         kind = f"{doc.returns.type_name}: " if doc.returns.type_name else ""

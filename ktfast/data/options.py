@@ -7,13 +7,15 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ktfast.data.measures import MEASURES
 from ktfast.errors import KtfastError
 
 if TYPE_CHECKING:
     import pandas as pd  # too slow to import for --help
+
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 def option(text: str, default: Any = None, **more: Any) -> Any:
@@ -157,7 +159,7 @@ def checked(options: dict[str, Any]) -> ReadOptions:
     return ReadOptions(**options | lists | plain)
 
 
-def spell_out(function: Callable[..., Any]) -> None:
+def spell_out(function: Call) -> Call:
     """Puts each option in place of `**options`, in the function's signature and docstring."""
     signature = inspect.signature(function)
     own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
@@ -172,3 +174,4 @@ def spell_out(function: Callable[..., Any]) -> None:
         entries += textwrap.wrap(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
     text = inspect.cleandoc(function.__doc__ or "")
     function.__doc__ = text.replace("    **options: Those of `ReadOptions`.", "\n".join(entries))
+    return function

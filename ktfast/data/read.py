@@ -39,8 +39,7 @@ def _with_keywords_of(
     """Shows the options as keywords, to type checkers and to `help`."""
 
     def decorate(function: Callable[..., Log]) -> _Reader[_Options]:
-        spell_out(function)
-        return function
+        return spell_out(function)
 
     return decorate
 

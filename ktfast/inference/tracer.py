@@ -12,7 +12,7 @@ import torch
 from ktfast import files
 from ktfast.data import predictions
 from ktfast.data.log import Log
-from ktfast.data.options import checked
+from ktfast.data.options import checked, spell_out
 from ktfast.data.vocabulary import Vocabulary
 from ktfast.errors import KtfastError, warn
 from ktfast.inference import devices, mastery, storage
@@ -37,11 +37,14 @@ class Tracer(Trained):
     def __repr__(self) -> str:
         return f"Tracer({self.settings.model!r}, validation AUC {self.record['metrics']['auc']})"
 
+    @spell_out
     def with_options(self, **options: Any) -> "Tracer":
         """The same model, reading logs and live answers in another way.
 
+        An option that is given replaces the one that the model saved.
+
         Args:
-            **options: Options of `read_log`, in place of those that the model saved.
+            **options: Those of `ReadOptions`.
 
         Returns:
             A tracer that shares this one's weights.
@@ -58,20 +61,24 @@ class Tracer(Trained):
     def _read_to_use(self, data: Data, **options: Any) -> Log:
         """`read`, with a warning of ids that the model does not know."""
         log = self.read(data, **options)
-        for kind, unseen in zip(("an item", "a skill"), self.vocabulary.unseen(log), strict=True):
+        kinds = {"an item": self.coding.vectors is not None, "a skill": False}
+        for (kind, vectors), unseen in zip(kinds.items(), self.vocabulary.unseen(log), strict=True):
             if unseen.any():
                 warn(
                     f"{unseen.sum():,} answers have {kind} that training did not see, and use the "
-                    "trained stand-in"
+                    "trained stand-in" + ", with the item's features if it has any" * vectors
                 )
         return log
 
+    @spell_out
     def predict(self, data: Data, **options: Any) -> pd.DataFrame:
         """Each answer's chance of being correct, given the student's answers before it.
 
+        An option that is given replaces the one that the model saved.
+
         Args:
             data: A log, a DataFrame, a path, or a list of paths.
-            **options: Options of `read_log`, in place of those that the model saved.
+            **options: Those of `ReadOptions`.
 
         Returns:
             A row for each answer, in the input's order and with a DataFrame's own index. The
@@ -86,12 +93,15 @@ class Tracer(Trained):
         log = self._read_to_use(data, **options)
         return predictions.in_input_order(log, self.probabilities(log))
 
+    @spell_out
     def evaluate(self, data: Data, **options: Any) -> dict[str, Any]:
         """Scores the model's predictions, with a warning if it was trained on these students.
 
+        An option that is given replaces the one that the model saved.
+
         Args:
             data: A log, a DataFrame, a path, or a list of paths.
-            **options: Options of `read_log`, in place of those that the model saved.
+            **options: Those of `ReadOptions`.
 
         Returns:
             auc, accuracy, loss, r2, ece and answers; counts of unseen ids and of training students;

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ktfast.data.coding import Coding
 from ktfast.data.log import Log
-from ktfast.data.options import checked, flag
+from ktfast.data.options import checked, flag, spell_out
 from ktfast.data.read import Source, as_log
 from ktfast.data.readers import item_table
 from ktfast.data.readers.live import LiveReader
@@ -87,12 +87,15 @@ class Trained:
         caches = "live", "live_reader", "coding", "_known_question"
         return {name: value for name, value in vars(self).items() if name not in caches}
 
+    @spell_out
     def read(self, data: Data, **options: Any) -> Log:
         """Reads data as the training log was read, and warns of any column that it lacks.
 
+        An option that is given replaces the one that the model saved.
+
         Args:
             data: As for `read_log`, or a log, which is not read again.
-            **options: Those of `read_log`, which override the saved ones.
+            **options: Those of `ReadOptions`.
 
         Returns:
             The log.

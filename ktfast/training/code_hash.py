@@ -31,7 +31,7 @@ def code_hash(kind: type[Model]) -> str:
 
 
 @contextmanager
-def training(kinds: set[type[Model]]) -> Iterator[None]:
+def hashes_held(kinds: set[type[Model]]) -> Iterator[None]:
     """What a model changes as it runs, such as a cache or a counter, is not taken for an edit."""
     before = {kind: code_hash(kind) for kind in kinds}
     try:

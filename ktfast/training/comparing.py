@@ -24,7 +24,7 @@ from ktfast.inference.trained import Data, origin
 from ktfast.models import ModelSpec
 from ktfast.models.settings import Settings
 from ktfast.training import comparison, crossval, entrants
-from ktfast.training.code_hash import code_hash, training
+from ktfast.training.code_hash import code_hash, hashes_held
 from ktfast.training.comparison import Comparison
 from ktfast.training.entrants import Entrants
 from ktfast.training.keywords import takes_settings
@@ -88,7 +88,7 @@ def compare(
         facts = origin(log, each) | shared | {"code_hash": code_hash(each.kind)}
         jobs += [_Job(label, log, folds, number, each, facts, progress) for number in numbers]
     runs = None if out is None else Runs(Path(out))
-    with training({each.kind for each in chosen.values()}):
+    with hashes_held({each.kind for each in chosen.values()}):
         made = _resumed(jobs, device, runs, progress) if runs else _made(jobs, device)
 
     results = {label: [made[job.name] for job in jobs if job.label == label] for label in chosen}

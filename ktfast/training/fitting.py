@@ -27,6 +27,7 @@ from ktfast.models.base import Model
 from ktfast.models.settings import Settings, protocol_notice
 from ktfast.training import processes
 from ktfast.training.callbacks import Callback, Epoch, ask_to_stop, check_callbacks
+from ktfast.training.code_hash import code_hash, hashes_held
 from ktfast.training.keywords import takes_settings
 from ktfast.training.settings import resolve
 from ktfast.training.trainer import Trainer
@@ -97,7 +98,8 @@ def fit(
     processes.join(where)
     folder = None if out is None else Path(out)
     writes = processes.rank_and_count()[0] == 0
-    with files.locked(folder, wait=0) if folder and writes else nullcontext():
+    lock = files.locked(folder, wait=0) if folder and writes else nullcontext()
+    with lock, hashes_held({chosen.kind}):
         return train(
             training,
             held_out,
@@ -181,11 +183,9 @@ def train(
         students = np.union1d(students, start.training_students)
     resumed, replaces = None, False
     if folder is not None:
-        identity = hashlib.sha256(
-            repr(
-                (settings, training.digest, validation.digest, start and start.fingerprint)
-            ).encode()
-        ).hexdigest()
+        inputs = training.digest, validation.digest, start and start.fingerprint
+        run = settings, code_hash(settings.kind), *inputs
+        identity = hashlib.sha256(repr(run).encode()).hexdigest()
         resumed = _unfinished_run(folder, identity, overwrite)
         # A model that was there before stays until this run has finished.
         replaces = (
@@ -269,7 +269,10 @@ def _unfinished_run(
             tensors, facts = storage.load_tensors(checkpoint, "checkpoint")
             if facts["run"] == identity:
                 return tensors, facts
-            raise KtfastError(f"{folder} holds an unfinished run with other data or settings")
+            raise KtfastError(
+                f"{folder} holds an unfinished run with other data or settings, or from before the "
+                "model's class was edited"
+            )
         except KtfastError as error:
             if not overwrite:
                 raise KtfastError(

@@ -12,6 +12,7 @@ from ktfast.inference import devices
 from ktfast.inference.trained import Data
 from ktfast.models import DEFAULT_MODEL, ModelSpec
 from ktfast.training import crossval, fitting
+from ktfast.training.code_hash import code_hash, hashes_held
 from ktfast.training.keywords import takes_settings
 from ktfast.training.settings import resolve
 
@@ -93,11 +94,11 @@ def tune(
     if study is not None:
         files.check_output(Path(study), log.provenance.paths)
         Path(study).parent.mkdir(parents=True, exist_ok=True)
-    fixed = sorted(settings.items())
+    code, fixed = code_hash(base.kind)[:16], sorted(settings.items())
     search = optuna.create_study(
         storage=None if study is None else JournalStorage(JournalFileBackend(str(study))),
-        # The name keeps searches of different data or settings apart within one file.
-        study_name=f"{base.model} {log.protocol} run 1 {log.digest[:16]} {fixed}",
+        # The name keeps searches of different code, data or settings apart within one file.
+        study_name=f"{base.model} {code} {log.protocol} run 1 {log.digest[:16]} {fixed}",
         direction="maximize",
         load_if_exists=True,
         # Processes that share a study must not draw the same trials.
@@ -105,14 +106,16 @@ def tune(
         pruner=optuna.pruners.MedianPruner(n_warmup_steps=4),
     )
     try:
-        search.optimize(objective, trials, catch=fitting.TrainingStopped)
+        with hashes_held({base.kind}):
+            search.optimize(objective, trials, catch=fitting.TrainingStopped)
     except optuna.exceptions.OptunaError as error:
         raise KtfastError(str(error)) from error
     if not search.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
         raise KtfastError("no trial finished; run more trials, or fix a lower learning_rate")
     best = settings | search.best_params
     chosen = resolve(model, log.protocol, log.item is not None, best)
-    _, tested = crossval.run_fold(log, folds, 1, chosen, where)
+    with hashes_held({base.kind}):
+        _, tested = crossval.run_fold(log, folds, 1, chosen, where)
     return {
         "model": base.model,
         "validation_auc": search.best_value,

@@ -155,6 +155,28 @@ def test_what_a_model_changes_as_it_runs_is_no_edit(answers, tmp_path, trained, 
     assert len(trained) == 2
 
 
+def test_a_run_is_resumed_only_by_the_class_that_began_it(answers, tmp_path):
+    def interrupt(epoch):
+        raise KeyboardInterrupt
+
+    counting = SOURCE.replace("self.part = Part()", "self.part = Part(); BUILT.append(1)")
+    mine, run = defined(counting + "    BUILT = []"), {"out": tmp_path, "epochs": 2}
+    with pytest.raises(KeyboardInterrupt):
+        ktfast.fit(answers, mine, callbacks=[interrupt], **run)
+    with pytest.raises(ktfast.KtfastError, match="class was edited"):
+        ktfast.fit(answers, defined(SOURCE.replace("* 3", "* -3")), **run)
+    seen = []
+    ktfast.fit(answers, mine, callbacks=[lambda epoch: seen.append(epoch["epoch"])], **run)
+    assert seen == [2]
+
+
+def test_a_study_keeps_the_trials_of_an_edited_class_apart(answers, tmp_path):
+    pytest.importorskip("optuna")
+    kinds = defined(), defined(), defined(SOURCE.replace("* 3", "* -3"))
+    found = [ktfast.tune(answers, each, trials=1, study=tmp_path / "s", epochs=1) for each in kinds]
+    assert [each["trials"] for each in found] == [1, 2, 1]
+
+
 def test_a_run_that_another_process_holds_is_left_until_last(
     answers, tmp_path, trained, monkeypatch
 ):
