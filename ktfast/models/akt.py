@@ -5,21 +5,17 @@ It attends within windows of WINDOW answers. Its state is the embeddings of the 
 
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import embedding, softplus
 
-from ktfast.arrays import cut, ranges
-from ktfast.errors import KtfastError
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Count, Share
+from ktfast.models.windows import WINDOW, Windows, check_heads, empty_window
 from ktfast.ops.attention import monotonic_attention
 from ktfast.ops.dropout import Dropout
-
-WINDOW = 200
 
 
 class MonotonicLayer(nn.Module):
@@ -71,8 +67,7 @@ class Akt(Model):
         dropout: Share = 0.05,
     ) -> None:
         super().__init__()
-        if dim % heads:
-            raise KtfastError(f"akt's dim must be a multiple of heads; got {dim} and {heads}")
+        check_heads(dim, heads)
         self.skill = id_table(sizes.skills, dim, 0.5)
         self.outcome = id_table(2, dim, 0.5)
         self.item_difficulty = id_table(sizes.items, 1) if sizes.items > 1 else None
@@ -91,7 +86,7 @@ class Akt(Model):
         )
 
     def initial_state(self) -> State:
-        return {"window": self.skill.new_zeros(1, WINDOW, 2 * self.skill.shape[1])}
+        return empty_window(self.skill)
 
     def varied(self, variation: Tensor) -> Tensor:
         return variation + self.shared_variation
@@ -107,27 +102,9 @@ class Akt(Model):
         return torch.cat([question, question + answer], 1)
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        held = batch.positions % WINDOW
-        totals = held + batch.lengths
-        starts = np.cumsum(totals) - totals
-        slots = np.arange(len(held)) * WINDOW  # where each student's window starts in the state
-        new = batch.tensor(ranges(starts + held, batch.lengths))
-        rows = self.embed(batch)
-        if held.any():
-            earlier = state["window"].flatten(0, 1)[batch.tensor(ranges(slots, held))]
-            rows = rows.new_zeros(int(totals.sum()), rows.shape[1]).index_put((new,), rows)
-            rows = rows.index_put((batch.tensor(ranges(starts, held)),), earlier)
-        windows = cut(totals, WINDOW)[2]
-
-        questions, answers = rows.chunk(2, 1)
-        context = self.question_encoder(questions, questions, windows)
-        knowledge = self.retriever(
-            context, self.knowledge_encoder(answers, answers, windows), windows
-        )
-        logits = self.head(torch.cat([knowledge, questions], 1))[new, 0]
-
-        left = totals % WINDOW
-        window = rows.new_zeros(state["window"].shape)
-        kept = rows.detach()[batch.tensor(ranges(starts + totals - left, left))]
-        window.view(-1, rows.shape[1])[batch.tensor(ranges(slots, left))] = kept
-        return logits, {"window": window}
+        windows = Windows(batch, state, self.embed(batch))
+        questions, answers = windows.rows.chunk(2, 1)
+        context = self.question_encoder(questions, questions, windows.lengths)
+        knowledge = self.knowledge_encoder(answers, answers, windows.lengths)
+        knowledge = self.retriever(context, knowledge, windows.lengths)
+        return self.head(torch.cat([knowledge, questions], 1))[windows.new, 0], windows.state

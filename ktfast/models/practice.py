@@ -1,5 +1,6 @@
 """A student's past practice on each skill, worked out on the host from the answers alone."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +9,33 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ktfast.arrays import ranks_in_runs
+from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Sizes, State
 from ktfast.models.batch import Batch
 from ktfast.ops.kernels.backends import cpu_kernels
 
 MOST_CELLS = 8192  # with more skills than this, some share a cell of a student's state
+HISTORIES_AT_ONCE = 256
 
 
 def cell_count(sizes: Sizes) -> int:
     return min(sizes.skills, MOST_CELLS)
+
+
+def whole_histories(
+    data: Encoded, starts: NDArray, lengths: NDArray, device: torch.device
+) -> Iterator[Batch]:
+    """A few at a time, for a model that fits itself."""
+    for first in range(0, len(starts), HISTORIES_AT_ONCE):
+        some = slice(first, first + HISTORIES_AT_ONCE)
+        yield Batch(data, starts[some], lengths[some], np.zeros_like(starts[some]), device)
+
+
+def opens_bundle(batch: Batch) -> NDArray[np.bool_]:
+    """`[L]`: false for an answer that was submitted together with the row before."""
+    if batch.data.bundles is None:
+        return np.ones(len(batch), bool)
+    return ~batch.data.bundles.together[batch.rows] | (batch.step == 0)
 
 
 class Practice:
