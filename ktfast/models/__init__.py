@@ -26,6 +26,10 @@ MODELS = {
     "pfa": "ktfast.models.pfa:Pfa",
     "irt": "ktfast.models.irt:Irt",
     "tirt": "ktfast.models.irt:Tirt",
+    "elo": "ktfast.models.elo:Elo",
+    "best-lr": "ktfast.models.best_lr:BestLr",
+    "sakt": "ktfast.models.sakt:Sakt",
+    "simplekt": "ktfast.models.simplekt:SimpleKt",
 }
 DEFAULT_MODEL = "deep-irt-plus"
 
