@@ -1,5 +1,6 @@
 """Training jobs that several benchmarks time."""
 
+import numpy as np
 import pytest
 import torch
 from summary import OURS
@@ -16,9 +17,13 @@ from ktfast.training.trainer import Trainer
 SKILLS, STEPS = 111, 200
 
 
-def trainer_for(folds, protocol, model, device, **settings):
+def trainer_for(folds, protocol, model, device, students=None, **settings):
+    """On run 1's training students, or on that many of them."""
     log = ktfast.read_log(folds, protocol)
     training, validation, _ = map(log.take, splits.rotate(splits.folds(log, 0), 1))
+    if students:
+        drawn = np.random.default_rng(0).choice(len(training.students), students, replace=False)
+        training = training.take(np.sort(drawn))
     chosen = resolve(model, protocol, True, settings)
     vocabulary = Vocabulary.of(training, chosen.items, chosen.address)
     return Trainer(
@@ -26,6 +31,18 @@ def trainer_for(folds, protocol, model, device, **settings):
         chosen,
         vocabulary.encode(training),
         vocabulary.encode(validation),
+    )
+
+
+def padded_batches(data, size, device):
+    """As pyKT takes answers: one skill each, items, outcomes and a mask, all `[size, STEPS]`."""
+    starts, lengths = data.histories(STEPS)
+    mask = np.arange(STEPS) < lengths[:, None]
+    rows = (starts[:, None] + np.arange(STEPS)) * mask
+    skills = data.skill_sets.members[data.skill_sets.starts[data.skill_set[rows]]]
+    padded = skills, data.item[rows].astype(np.int64), data.correct[rows].astype(np.int64), mask
+    return list(
+        zip(*(torch.from_numpy(each).to(device).split(size) for each in padded), strict=True)
     )
 
 

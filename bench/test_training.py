@@ -4,7 +4,7 @@ import baselines
 import numpy as np
 import pytest
 import torch
-from jobs import SKILLS, STEPS, pykt_step, trainer_for
+from jobs import SKILLS, STEPS, padded_batches, pykt_step, trainer_for
 from summary import OURS
 
 import ktfast
@@ -49,14 +49,7 @@ def test_dkvmn_epoch(who, folds, device, measure):
             targets={"fastest": 60},
         )
         return
-    starts, lengths = data.histories(STEPS)
-    mask = np.arange(STEPS) < lengths[:, None]
-    rows = (starts[:, None] + np.arange(STEPS)) * mask
-    skills = data.skill_sets.members[data.skill_sets.starts[data.skill_set[rows]]]
-    padded = skills, data.correct[rows].astype(np.int64), mask
-    batches = list(
-        zip(*(torch.from_numpy(each).to(device).split(64) for each in padded), strict=True)
-    )
+    batches = [(q, r, mask) for q, _, r, mask in padded_batches(data, 64, device)]
     step = pykt_step(who, device)
     measure(job, who, lambda: [step(*batch) for batch in batches], rounds=1, memory=False)
 
