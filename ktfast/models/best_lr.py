@@ -97,7 +97,7 @@ class BestLr(Regression):
         rows = np.arange(len(batch))
         counts, totals = _in_all(batch, state["totals"].numpy())
         after["totals"] = torch.from_numpy(totals)
-        terms.append(Term(self.overall, np.zeros_like(rows), np.log1p(counts[seen]), rows))
+        terms.append(Term(self.overall, None, np.log1p(counts[seen]), rows))
         if self.item_easiness is not None:
             terms.append(Term(self.item_easiness, batch.item, np.ones((len(rows), 1)), rows))
         return terms, after

@@ -16,10 +16,13 @@ from ktfast.models.practice import Practice, Tally, opens_bundle, whole_historie
 
 
 class Term(NamedTuple):
-    """Entry n adds `weights[ids[n]] @ factors[n]` to the logit of answer `rows[n]`."""
+    """Entry n adds `weights[ids[n]] @ factors[n]` to the logit of answer `rows[n]`.
+
+    Without `ids`, the weights are one vector for every entry.
+    """
 
     weights: Tensor
-    ids: NDArray
+    ids: NDArray | None
     factors: NDArray
     rows: NDArray
 
@@ -28,7 +31,7 @@ def skill_terms(shared: Tensor, own: Tensor, factors: NDArray, practice: Practic
     """The mean over an answer's skills, whose `own` weights are added to the `shared` ones."""
     factors = factors * practice.share[:, None]
     return [
-        Term(shared, np.zeros_like(practice.skill), factors, practice.row),
+        Term(shared, None, factors, practice.row),
         Term(own, practice.skill, factors, practice.row),
     ]
 
@@ -37,9 +40,9 @@ def _design(term: Term, answers: int) -> Any:
     """A sparse matrix with a row for each answer and a column for each weight."""
     from scipy import sparse  # slow to import, and not needed to predict
 
-    width = term.factors.shape[1]
     entry, factor = term.factors.nonzero()
-    places = term.rows[entry], term.ids[entry] * width + factor
+    first_column = 0 if term.ids is None else term.ids[entry] * term.factors.shape[1]
+    places = term.rows[entry], first_column + factor
     return sparse.csr_matrix((term.factors[entry, factor], places), (answers, term.weights.numel()))
 
 
@@ -98,7 +101,7 @@ class Regression(Model):
         terms, state = self.terms(Practice(batch, self.tally.cells), state, np.arange(len(batch)))
         logits = terms[0].weights.new_zeros(len(batch))
         for weights, ids, factors, rows in terms:
-            chosen = embedding(batch.tensor(ids), weights.view(-1, factors.shape[1]))
+            chosen = weights if ids is None else embedding(batch.tensor(ids), weights)
             parts = (chosen * batch.tensor(factors)).sum(1)
             logits = logits.index_put((batch.tensor(rows),), parts, accumulate=True)
         return logits, state

@@ -24,7 +24,8 @@ class Buckets:
     def __init__(self, lengths: NDArray, device: torch.device) -> None:
         starts = np.cumsum(lengths) - lengths
         bucket = -(-lengths // BUCKET)
-        grids, places = [], np.empty(lengths.sum(), np.int64)
+        grids: list[NDArray] = []
+        places = np.empty(lengths.sum(), np.int64)  # of each row, in the grids laid end to end
         for each in np.unique(bucket):
             own = bucket == each
             steps = np.arange(lengths[own].max())
@@ -78,7 +79,7 @@ class Block(nn.Module):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         steps, width = queries.shape[2:]
-        not_earlier = queries.new_full((steps, steps), -1e30).triu()
+        not_earlier = torch.full((steps, steps), -1e30, device=queries.device).triu()
         scores = (queries * width**-0.5) @ keys.mT + not_earlier
         return self.dropout(scores.softmax(-1)) @ values
 
