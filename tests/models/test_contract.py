@@ -10,8 +10,9 @@ import torch
 import ktfast
 from ktfast.inference import metrics, walking
 from ktfast.inference.trained import build_model
-from ktfast.models import MODELS
+from ktfast.models import MODELS, model_class
 from ktfast.models.batch import Batch
+from ktfast.training import fitting
 from ktfast.training.schedule import plan_epoch
 from ktfast.training.settings import model_options
 from ktfast.training.trainer import _Objective
@@ -54,7 +55,8 @@ def fit(data, model, **settings):
 
 @cache
 def trained(model):
-    return fit(DATA, model, **({} if model == "pfa" else {"epochs": 3}))
+    fits_itself = model_class(model).training_defaults.get("epochs") == 0
+    return fit(DATA, model, epochs=0 if fits_itself else 3)
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
@@ -192,9 +194,9 @@ def test_a_window_forgets_everything_before_it(model):
 def test_test_labels_change_nothing_in_training(model, monkeypatch):
     log = ktfast.read_log(DATA[:600])
     tested = DATA[:600]["student"].isin(log.students[ktfast.data.splits.folds(log, 0)[0]])
-    kept, train = [], ktfast.fitting.train
+    kept, train = [], fitting.train
     monkeypatch.setattr(
-        ktfast.fitting, "train", lambda *arguments: kept.append(train(*arguments)) or kept[-1]
+        fitting, "train", lambda *arguments: kept.append(train(*arguments)) or kept[-1]
     )
     small = {name: value for name, value in SMALL.items() if name in model_options(model)}
     first, second = (
