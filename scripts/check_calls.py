@@ -5,6 +5,7 @@ Its predictions and mastery must agree with the CPU's, and online predictions wi
 
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,10 @@ def online(tracer: ktfast.Tracer, history: pd.DataFrame, folder: Path) -> list[f
     """One student's answers in turn, with the state saved and opened after each."""
     student, probabilities = tracer.student(), []
     for row in history.itertuples():
-        probabilities.append(student.predict(row.item, row.skill, time=row.time))
-        student.update(row.item, row.skill, correct=row.correct, time=row.time)
+        known: dict[str, Any] = {"time": row.time, "features": {"mode": row.mode}}
+        probabilities.append(student.predict(row.item, row.skill, **known))
+        known["features"]["confidence"] = row.confidence
+        student.update(row.item, row.skill, correct=row.correct, **known)
         student.save(folder / "student")
         student = tracer.student(folder / "student")
     return probabilities
@@ -45,9 +48,13 @@ def calls(tracer: ktfast.Tracer, answers: pd.DataFrame, folder: Path) -> dict[st
 
 def differences(model: str, answers: pd.DataFrame, device: str, folder: Path) -> dict[str, float]:
     training: dict[str, Any] = {"epochs": 1, "device": device, "progress": False}
-    trained = ktfast.fit(answers, model, **training)
+    vectors = {item: [n % 3, n % 5] for n, item in enumerate(answers["item"].unique())}
+    log = ktfast.read_log(
+        answers, features=["mode"], after_features=["confidence"], item_features=vectors
+    )
+    trained = ktfast.fit(log, model, **training)
     ktfast.fit(answers, start=trained, out=folder / "model", **training)
-    ktfast.cross_validate(answers, model, fold=1, **training)
+    ktfast.cross_validate(log, model, fold=1, **training)
     tracer, on_cpu = (ktfast.load(folder / "model", each) for each in (device, "cpu"))
     tracer.report(answers, folder / "report.html", students=answers["student"][:1].tolist())
     got, expected = (calls(each, answers, folder) for each in (tracer, on_cpu))
@@ -65,8 +72,11 @@ def differences(model: str, answers: pd.DataFrame, device: str, folder: Path) ->
 def main(device: str) -> int:
     answers = ktfast.simulate(students=20, items=12, skills=4).answers
     answers = answers[["student", "item", "skill", "correct"]]
-    answers = answers.assign(time=1.7e9 + 600 * np.arange(len(answers)))
+    rows = np.arange(len(answers))
+    answers = answers.assign(time=1.7e9 + 600 * rows, mode=rows % 3, confidence=rows % 7)
     ktfast.compare(answers, ["bkt", "dkvmn"], fold=1, epochs=1, device=device, progress=False)
+    if find_spec("optuna"):
+        ktfast.tune(answers, "dkvmn", trials=1, epochs=1, device=device)
     failed = False
     for model in MODELS:
         with tempfile.TemporaryDirectory() as folder:

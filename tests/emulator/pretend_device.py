@@ -4,6 +4,8 @@ Importing this takes PyTorch's one spare device type for the whole process. `ins
 ktfast kernels there: the CPU's, or the emulator's.
 """
 
+from contextlib import nullcontext
+
 import torch
 from torch.utils import _foreach_utils, _pytree
 from torch.utils._python_dispatch import return_and_correct_aliasing
@@ -85,8 +87,13 @@ def dispatch(op, args, kwargs):
     if op._schema.is_mutable:
         given = {id(unwrapped(each)): each for each in tensors_in((args, kwargs))}
         return _pytree.tree_map_only(torch.Tensor, lambda each: given[id(each)], result)
-    result = _pytree.tree_map_only(torch.Tensor, DeviceTensor, result)
-    return return_and_correct_aliasing(op, args, kwargs, result) if op.is_view else result
+    if not op.is_view:
+        return _pytree.tree_map_only(torch.Tensor, DeviceTensor, result)
+    # A view is an inference tensor only if its base is one.
+    differs = torch.is_inference_mode_enabled() and not args[0].is_inference()
+    with torch.inference_mode(False) if differs else nullcontext():
+        result = _pytree.tree_map_only(torch.Tensor, DeviceTensor, result)
+    return return_and_correct_aliasing(op, args, kwargs, result)
 
 
 def lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
