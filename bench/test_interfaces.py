@@ -16,7 +16,7 @@ import ktfast
 
 # Prints its own peak memory. The child's getrusage would count the parent's too.
 PREPARE = """
-import re, sys, ktfast.fitting
+import re, sys, ktfast.training.fitting
 from ktfast.data import splits, vocabulary
 log = ktfast.read_log(sys.argv[1])
 sides = [log.take(side) for side in splits.hold_out(log, 0.2, 0)]
@@ -26,7 +26,7 @@ print(log.digest, answers, re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/stat
 """
 # The same for predict's own work: reading, and laying probabilities out in the input's order.
 REORDER = """
-import re, sys, numpy as np, ktfast.fitting
+import re, sys, numpy as np, ktfast.training.fitting
 from ktfast.data import predictions
 log = ktfast.read_log(sys.argv[1])
 frame = predictions.in_input_order(log, np.zeros(len(log), np.float32))

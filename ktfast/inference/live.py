@@ -108,7 +108,7 @@ class _Question(Batch):
             if len(self.remembered) >= MOST_REMEMBERED:
                 self.remembered.clear()
             with torch.inference_mode(False), torch.no_grad():  # so that tensors have versions
-                result = work_out(self, *arguments)
+                result = work_out(*arguments)
             tensors = result if isinstance(result, tuple) else (result,)
             # Keeping the arguments keeps any other table from taking this one's id.
             self.remembered[key] = result, tensors, [each._version for each in tensors], arguments
@@ -116,18 +116,28 @@ class _Question(Batch):
 
     def per_skills(self, table: Tensor, then: Any = None) -> Any:
         key = "skills", self.answer.skills, self.cases, id(table), then
-        return self._recalled(key, Batch.per_skills, table, then)
+        return self._recalled(key, _look_up, table, self.answer.skills, self.cases, False, then)
 
     def per_outcome(self, table: Tensor, then: Any = None) -> Any:
         key = "outcome", self.answer.skills, self.cases, id(table), then
-        return self._recalled(key, Batch.per_outcome, table, then)
+        return self._recalled(key, _look_up, table, self.answer.skills, self.cases, True, then)
 
     def per_item(self, table: Tensor, then: Any = None) -> Any:
         key = "item", self.answer.item, self.cases, id(table), then
-        return self._recalled(key, Batch.per_item, table, then)
+        return self._recalled(key, _look_up, table, (self.answer.item,), self.cases, False, then)
 
     def once(self, work_out: Callable[[], Any]) -> Any:
-        return self._recalled((work_out,), Batch.once, work_out)
+        return self._recalled((work_out,), work_out)
+
+
+def _look_up(
+    table: Tensor, ids: tuple[int, ...], outcomes: tuple[int, ...], halves: bool, then: Any
+) -> Any:
+    """The mean of some rows, for each outcome: whole, or that outcome's half."""
+    mean = table[ids[0]] if len(ids) == 1 else table[[*ids]].mean(0)
+    parts = mean.chunk(2) if halves else (mean, mean)
+    rows = torch.stack([parts[each] for each in outcomes])
+    return rows if then is None else then(rows)
 
 
 class Outlook(NamedTuple):
