@@ -1,5 +1,8 @@
 """Small NumPy steps that the data and the models share."""
 
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +10,16 @@ from numpy.typing import NDArray
 def expit(logits: NDArray) -> NDArray:
     """SciPy's would slow the start of every command."""
     return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def keep_rows(columns: dict[str, Any], rows: NDArray) -> None:
+    """Puts each column's `rows` in its place, two at a time: more would take much memory."""
+
+    def keep(name: str) -> None:
+        columns[name] = columns[name][rows]
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(keep, list(columns)))
 
 
 def run_starts(*keys: NDArray) -> NDArray[np.bool_]:

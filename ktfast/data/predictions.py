@@ -1,27 +1,30 @@
 """Lays a value for each answer out in the order of the input, with a key to its row."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ktfast.arrays import keep_rows
 from ktfast.data import provenance
 from ktfast.data.log import Log
 
 
 def in_input_order(log: Log, probability: NDArray) -> pd.DataFrame:
     """student, item, skill, correct, probability; then time, file and row, where they apply."""
-    order = _input_order(log)
-    columns = {name: ids[order] for name, ids in log.ids().items()}
-    columns |= {"correct": log.correct[order].astype(np.int64), "probability": probability[order]}
-    if (seconds := log.measures_for_a_model().get("time")) is not None:
-        is_date = log.reading.get("time_unit") in (None, "unix", "spreadsheet")
-        columns["time"] = _dates(seconds[order]) if is_date else seconds[order]
+    columns: dict[str, Any] = {**log.ids(), "correct": log.correct, "probability": probability}
+    found = {"time": log.measures_for_a_model().get("time"), "row": log.rows}
+    columns |= {name: each for name, each in found.items() if each is not None}
+    keep_rows(columns, _input_order(log).astype(np.intp))
+    columns["correct"] = columns["correct"].astype(np.int64)
+    if "time" in columns and log.reading.get("time_unit") in (None, "unix", "spreadsheet"):
+        columns["time"] = _dates(columns["time"])
     if log.rows is None:
         return pd.DataFrame(columns, copy=False)
 
     inputs = log.provenance.inputs
-    files, rows = provenance.locate(inputs, log.rows[order])
-    del order
+    files, rows = provenance.locate(inputs, columns.pop("row"))
     cuts = files.searchsorted(np.arange(len(inputs) + 1)) if len(inputs) > 1 else [0, len(rows)]
     labels = []
     for each, start, stop in zip(inputs, cuts[:-1], cuts[1:], strict=True):

@@ -18,10 +18,11 @@ from ktfast.data.measures import dtype_of
 from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model, State
-from ktfast.models.batch import Batch
+from ktfast.models.batch import Batch, spread
 
 EITHER = (0, 1)
 MOST_REMEMBERED = 1 << 16
+ITEM_BLOCK = 256
 
 
 class Answer(NamedTuple):
@@ -107,37 +108,54 @@ class _Question(Batch):
         if [each._version for each in tensors] != versions:  # new, or since changed in place
             if len(self.remembered) >= MOST_REMEMBERED:
                 self.remembered.clear()
-            with torch.inference_mode(False), torch.no_grad():  # so that tensors have versions
-                result = work_out(*arguments)
+            result = work_out(*arguments)
             tensors = result if isinstance(result, tuple) else (result,)
-            # Keeping the arguments keeps any other table from taking this one's id.
-            self.remembered[key] = result, tensors, [each._version for each in tensors], arguments
+            # Keeping the tables keeps any other from taking their ids.
+            tables = [each for each in arguments if isinstance(each, Tensor)]
+            self.remembered[key] = result, tensors, [each._version for each in tensors], tables
         return result
 
     def per_skills(self, table: Tensor, then: Any = None) -> Any:
         key = "skills", self.answer.skills, self.cases, id(table), then
-        return self._recalled(key, _look_up, table, self.answer.skills, self.cases, False, then)
+        return self._recalled(key, _versioned, self._skill_rows, table, False, then)
 
     def per_outcome(self, table: Tensor, then: Any = None) -> Any:
         key = "outcome", self.answer.skills, self.cases, id(table), then
-        return self._recalled(key, _look_up, table, self.answer.skills, self.cases, True, then)
+        return self._recalled(key, _versioned, self._skill_rows, table, True, then)
 
     def per_item(self, table: Tensor, then: Any = None) -> Any:
         key = "item", self.answer.item, self.cases, id(table), then
-        return self._recalled(key, _look_up, table, (self.answer.item,), self.cases, False, then)
+        return self._recalled(key, self._from_block, table, then)
 
     def once(self, work_out: Callable[[], Any]) -> Any:
-        return self._recalled((work_out,), work_out)
+        return self._recalled((work_out,), _versioned, work_out)
+
+    def _skill_rows(self, table: Tensor, halves: bool, then: Any) -> Any:
+        """The mean of the skills' rows, for each outcome: whole, or that outcome's half."""
+        skills = self.answer.skills
+        mean = table[skills[0]] if len(skills) == 1 else table[[*skills]].mean(0)
+        parts = mean.chunk(2) if halves else (mean, mean)
+        rows = torch.stack([parts[each] for each in self.cases])
+        return rows if then is None else then(rows)
+
+    def _from_block(self, table: Tensor, then: Any) -> Any:
+        """`then` takes hardly longer for a block of items than for one."""
+        block, row = divmod(self.answer.item, ITEM_BLOCK)
+        key = "items", block, self.cases, id(table), then
+        found = self._recalled(key, _versioned, self._block_rows, table, block, then)
+        return tuple(each[row] for each in found) if isinstance(found, tuple) else found[row]
+
+    def _block_rows(self, table: Tensor, block: int, then: Any) -> Any:
+        """`[items, outcomes, D]`"""
+        rows = table[block * ITEM_BLOCK : (block + 1) * ITEM_BLOCK].clone()
+        which = torch.arange(len(rows), device=self.device)[:, None].repeat(1, len(self))
+        return spread(which, rows, then)
 
 
-def _look_up(
-    table: Tensor, ids: tuple[int, ...], outcomes: tuple[int, ...], halves: bool, then: Any
-) -> Any:
-    """The mean of some rows, for each outcome: whole, or that outcome's half."""
-    mean = table[ids[0]] if len(ids) == 1 else table[[*ids]].mean(0)
-    parts = mean.chunk(2) if halves else (mean, mean)
-    rows = torch.stack([parts[each] for each in outcomes])
-    return rows if then is None else then(rows)
+def _versioned(work_out: Callable[..., Any], *arguments: Any) -> Any:
+    """Inference mode would make tensors without the versions that show a change in place."""
+    with torch.inference_mode(False), torch.no_grad():
+        return work_out(*arguments)
 
 
 class Outlook(NamedTuple):

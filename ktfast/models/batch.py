@@ -179,7 +179,7 @@ class Batch:
         Returns:
             `[L, D]`, the mean over each answer's skills; or what `then` makes of that.
         """
-        return _spread(self._skills[2], self._skill_means(table), then)
+        return spread(self._skills[2], self._skill_means(table), then)
 
     def per_outcome(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
         """Looks up each answer's skills and outcome, which only later predictions may use.
@@ -192,7 +192,7 @@ class Batch:
             `[L, D]`, the mean over each answer's skills; or what `then` makes of that.
         """
         rows = self._skill_means(table).view(-1, table.shape[1] // 2)
-        return _spread(self.outcomes.add(self._skills[2], alpha=2), rows, then)
+        return spread(self.outcomes.add(self._skills[2], alpha=2), rows, then)
 
     def per_item(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
         """Looks up each answer's item.
@@ -205,7 +205,7 @@ class Batch:
             `[L, D]`, or what `then` makes of that.
         """
         items, which = self._items
-        return _spread(which, embedding(items, table), then)
+        return spread(which, embedding(items, table), then)
 
     def once(self, work_out: Callable[[], Any]) -> Any:
         """Works out tensors that depend only on the weights, which online use then remembers.
@@ -238,7 +238,8 @@ class Batch:
         return embedding_bag(members, table, starts, mode="mean")
 
 
-def _spread(which: Tensor, rows: Tensor, then: Callable[[Tensor], Any] | None) -> Any:
+def spread(which: Tensor, rows: Tensor, then: Callable[[Tensor], Any] | None) -> Any:
+    """The rows that `which` numbers, of `rows` or of what `then` makes of them."""
     result = rows if then is None else then(rows)
     if isinstance(result, tuple):
         return tuple(embedding(which, each) for each in result)

@@ -56,7 +56,7 @@ class DeepIrt(Dkvmn):
     def predict(self, batch: Batch, read: Tensor, weights: Tensor) -> Tensor:
         question, difficulty = self.from_question(batch).tensor_split([-1], 1)
         ability = self.output(self.summary(read, question)).tanh()  # (8)
-        return ability.mul(ABILITY_SCALE).sub_(difficulty.tanh()).squeeze(-1)  # (9, 10)
+        return (-difficulty.tanh()).add(ability, alpha=ABILITY_SCALE).squeeze(-1)  # (9, 10)
 
     def difficulty(self, questions: Batch) -> Tensor:
         return self.from_question(questions)[:, -1].tanh()  # (9)

@@ -56,7 +56,7 @@ class IndependentNetworks(MemoryModel):
 
     def predict(self, batch: Batch, read: Tensor, weights: Tensor) -> Tensor:
         ability = (weights * self.student(read)).sum(-1)  # (21, 22)
-        return ability.mul_(ABILITY_SCALE).sub_(self.difficulty(batch))  # (23)
+        return (-self.difficulty(batch)).add(ability, alpha=ABILITY_SCALE)  # (23)
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
         layers = super().latent(batch, state)

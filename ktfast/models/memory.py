@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ktfast import ops
 from ktfast.data.skill_sets import SkillSets
 from ktfast.models.base import Model, Sizes, State, id_table
 from ktfast.models.batch import Batch, single_answers
 from ktfast.nn import HyperMemory, KeyValueMemory
+from ktfast.ops.scans import memory_scan_trusting
 
 KEY_SPREAD = 0.3  # wider keys start with sharper attention, but end less accurate
 
@@ -49,7 +49,9 @@ class MemoryModel(Model):
         self, batch: Batch, weights: Tensor, memory: Tensor
     ) -> tuple[Tensor, Tensor]:
         erase, add = batch.per_outcome(self.skill_value, self.memory.gates)  # (24, 25)
-        return ops.memory_scan_packed(weights, erase, add, memory, batch.counts)  # (5, 26, 27)
+        return memory_scan_trusting(  # (5, 26, 27)
+            "memory_scan_packed", weights, erase, add, memory, batch.counts
+        )
 
     def gates(self, batch: Batch, state: State) -> tuple[Tensor, Tensor]:
         """The erase and add vectors, for one answer of each student."""

@@ -168,6 +168,13 @@ def _memory_scan(
     students, slots, dim = checks.sizes(op, weights, "erase", erase, lengths, packed)
     checks.like(op, "add", add, weights, erase.shape)
     checks.like(op, "memory", memory, weights, (slots, dim), (students, slots, dim))
+    return memory_scan_trusting(op, weights, erase, add, memory, lengths)
+
+
+def memory_scan_trusting(
+    op: str, weights: Tensor, erase: Tensor, add: Tensor, memory: Tensor, lengths: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """For a caller whose shapes are right."""
     return _scan(op, _MEMORY, [memory, weights, erase, add], lengths)
 
 

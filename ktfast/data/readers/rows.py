@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
+from ktfast.arrays import keep_rows
 from ktfast.data.provenance import Provenance
 from ktfast.data.readers import values
 from ktfast.data.readers.formats import Format
@@ -40,8 +41,7 @@ class Rows:
         return sum(each.size for each in self.provenance.inputs)
 
     def select(self, rows: NDArray) -> None:
-        for role in self.columns:
-            self.columns[role] = self.columns[role][rows]
+        keep_rows(self.columns, rows)
 
     def forget(self, role: str) -> Any:
         """Takes out a column that turns out to say nothing."""
