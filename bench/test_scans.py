@@ -1,5 +1,6 @@
 """Both ops against each baseline, at every shape."""
 
+from contextlib import nullcontext
 from functools import lru_cache
 
 import baselines
@@ -57,7 +58,7 @@ def runner(shape, who, device):
         return baselines.loop(step, memories, rows, parameters, case.deltas)
 
     def run():
-        with ops.tensor_cores(who == TENSOR_CORES):
+        with ops.tensor_cores(True) if who == TENSOR_CORES else nullcontext():
             reads = scan()
         return [
             reads.detach(),

@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
+from torch.linalg import vecdot
 
 from ktfast.models.base import Sizes, State
 from ktfast.models.batch import Batch
@@ -55,7 +56,7 @@ class IndependentNetworks(MemoryModel):
         return difficulty.squeeze(1)
 
     def predict(self, batch: Batch, read: Tensor, weights: Tensor) -> Tensor:
-        ability = (weights * self.student(read)).sum(-1)  # (21, 22)
+        ability = vecdot(weights, self.student(read))  # (21, 22)
         return (-self.difficulty(batch)).add(ability, alpha=ABILITY_SCALE)  # (23)
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from ktfast.ops.kernels.memory import MemoryKernel
 from ktfast.ops.precision import wants_tensor_cores
 from ktfast.ops.reference import HyperParameters
 
+_WIDE = torch.float32, torch.float64
 _MEMORY = library.register(MemoryKernel())
 _HYPER = library.register(hyper.HyperKernel())
 _tape_budget = 1 << 30
@@ -218,16 +219,12 @@ def hyper_scan_stacked(
     return _scan(op, _HYPER, [state, weights, values, *stacked], lengths, rounds, *deltas, half)
 
 
-def _at_least_single(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
-
-
 def _scan(
     op: str, scan: library.Scan, tensors: list[Tensor], lengths: Tensor | None, *settings: Any
 ) -> tuple[Tensor, Tensor]:
     """`tensors` are the state, the rows and the parameters."""
     weights, dtype = tensors[1], tensors[2].dtype
-    state, *inputs = map(_at_least_single, tensors)
+    state, *inputs = [each if each.dtype in _WIDE else each.float() for each in tensors]
     if (
         dtype is torch.float64
         or not (weights.is_cpu or backends.has_kernels(weights.device))

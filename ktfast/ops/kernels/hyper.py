@@ -5,11 +5,11 @@ csrc/kernels.h defines each buffer, and the orders that the indices here follow.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ktfast.ops import reference
 from ktfast.ops.kernels import backends
@@ -28,15 +28,15 @@ MATRICES = (
 )
 BIASES = ("erase_value_bias", "mix_value_bias", "add_mix_bias", "history_bias", "memory_gate_bias")
 POOL_BIAS, ROUNDS = 4, 5  # signals, after those of the first four biases
+_matrices_of, _biases_of = attrgetter(*MATRICES), attrgetter(*BIASES)
 
 
 def stack(p: HyperParameters) -> tuple[Tensor, Tensor, Tensor]:
     """The parameters as the kernels take them: matrices, biases and pool."""
-    matrices = [getattr(p, name) for name in MATRICES]
+    matrices = [*_matrices_of(p)]
     if p.history_weight is not None:
         matrices += p.history_weight.chunk(lags_of(p) + 1, 1)
-    biases = [getattr(p, name) for name in BIASES]
-    biases = [torch.zeros_like(p.add_mix_bias) if bias is None else bias for bias in biases]
+    biases = [torch.zeros_like(p.add_mix_bias) if bias is None else bias for bias in _biases_of(p)]
     return torch.stack(matrices), torch.stack(biases), torch.cat([p.pool_weight[0], p.pool_bias])
 
 
@@ -82,17 +82,19 @@ class HyperKernel(Kernel):
         parameters = [matrices / call.dim**0.5, biases / 4, pool / call.slots**0.5]
         return [*inputs, *parameters, 2, 1.3, 1.4, call.settings[-1]]
 
-    def _format(self, state: Tensor, settings: Sequence[Any]) -> tuple[int, torch.dtype]:
+    def _format(
+        self, backend: backends.Backend, state: Tensor, settings: Sequence[Any]
+    ) -> tuple[int, torch.dtype]:
         """The row length and the dtype of the matrices and the planes."""
-        backend, (slots, dim) = backends.backend_for(state.device), state.shape[-2:]
         if self.on_tensor_cores(state, settings):
-            return backend.half_pitch(slots, dim), torch.float16
-        return backend.pitch(dim), torch.float32
+            return backend.half_pitch(*state.shape[-2:]), torch.float16
+        return backend.pitch(state.shape[-1]), torch.float32
 
     def tape(
         self, state: Tensor, length: int, students: int, settings: Sequence[Any]
     ) -> list[Buffer]:
-        (kept, slots, _), (pitch, dtype) = state.shape[-3:], self._format(state, settings)
+        kept, slots, _ = state.shape[-3:]
+        pitch, dtype = self._format(backends.backend_for(state.device), state, settings)
         return [
             Buffer((length + students * kept, slots, pitch), dtype),
             Buffer((3 if kept == 1 else 4, length, slots, pitch), dtype),
@@ -103,14 +105,17 @@ class HyperKernel(Kernel):
         backend, address = call.backend, call.backend.address
         matrices, biases, pool = call.parameters
         rounds, delta1, delta2, _ = call.settings
-        pitch, dtype = self._format(call.state, call.settings)
+        pitch, dtype = self._format(call.backend, call.state, call.settings)
         lags, spare, half = call.state_shape[1] - 1, pitch - call.dim, dtype is torch.float16
         matrices = matrices if backward else matrices.mT
-        matrices = pad(matrices.half() if half else matrices, (0, spare, 0, spare))
+        matrices = torch.constant_pad_nd(
+            matrices.half() if half else matrices, (0, spare, 0, spare)
+        )
         if not backend.is_cpu:  # in strips
             matrices = matrices.unflatten(2, (-1, backend.pitch(1))).transpose(1, 2)
-        matrices = matrices.contiguous().view(-1, pitch, pitch)
-        biases = pad(biases, (0, spare))
+            matrices = matrices.contiguous().view(-1, pitch, pitch)
+        matrices = matrices.contiguous()
+        biases = torch.constant_pad_nd(biases, (0, spare))
         floats = backend.kernels.hyper_workspace(call.problem, lags, half, backward)
         workspace = backend.empty((floats,)) if floats else None
         inputs = (
@@ -134,7 +139,7 @@ class HyperKernel(Kernel):
         self, call: Call, tape: Sequence[Tensor], grad_reads: Tensor, grad_state: Tensor
     ) -> list[Tensor]:
         backend, dim, rounds = call.backend, call.dim, call.settings[0]
-        pitch, _ = self._format(call.state, call.settings)
+        pitch, _ = self._format(call.backend, call.state, call.settings)
         parts = backend.kernels.hyper_parts(call.launch, call.problem)
         shapes = (
             call.weights_shape,
