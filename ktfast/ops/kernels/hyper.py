@@ -5,7 +5,6 @@ csrc/kernels.h defines each buffer, and the orders that the indices here follow.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -28,15 +27,15 @@ MATRICES = (
 )
 BIASES = ("erase_value_bias", "mix_value_bias", "add_mix_bias", "history_bias", "memory_gate_bias")
 POOL_BIAS, ROUNDS = 4, 5  # signals, after those of the first four biases
-_matrices_of, _biases_of = attrgetter(*MATRICES), attrgetter(*BIASES)
 
 
 def stack(p: HyperParameters) -> tuple[Tensor, Tensor, Tensor]:
     """The parameters as the kernels take them: matrices, biases and pool."""
-    matrices = [*_matrices_of(p)]
+    matrices = [getattr(p, name) for name in MATRICES]
     if p.history_weight is not None:
         matrices += p.history_weight.chunk(lags_of(p) + 1, 1)
-    biases = [torch.zeros_like(p.add_mix_bias) if bias is None else bias for bias in _biases_of(p)]
+    biases = [getattr(p, name) for name in BIASES]
+    biases = [torch.zeros_like(p.add_mix_bias) if bias is None else bias for bias in biases]
     return torch.stack(matrices), torch.stack(biases), torch.cat([p.pool_weight[0], p.pool_bias])
 
 
