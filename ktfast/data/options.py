@@ -159,6 +159,12 @@ def checked(options: dict[str, Any]) -> ReadOptions:
     return ReadOptions(**options | lists | plain)
 
 
+def docstring_entry(name: str, text: str) -> str:
+    """An option's help, as an entry under `Args`."""
+    line = f"{name}: {text[0].upper()}{text[1:]}."
+    return textwrap.fill(line, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+
+
 def spell_out(function: Call) -> Call:
     """Puts each option in place of `**options`, in the function's signature and docstring."""
     signature = inspect.signature(function)
@@ -170,8 +176,7 @@ def spell_out(function: Call) -> Call:
         text = each.metadata["help"].replace("; repeat", "; a list")
         if choices := each.metadata.get("choices"):
             text += f". One of {', '.join(map(repr, choices))}"
-        entry = f"{each.name}: {text[0].upper()}{text[1:]}."
-        entries += textwrap.wrap(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        entries.append(docstring_entry(each.name, text))
     text = inspect.cleandoc(function.__doc__ or "")
     function.__doc__ = text.replace("    **options: Those of `ReadOptions`.", "\n".join(entries))
     return function

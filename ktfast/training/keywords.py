@@ -1,14 +1,12 @@
 """Shows the fields of `Settings` as keywords of the calls that train."""
 
 import inspect
-import textwrap
-from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, TypeVar, get_type_hints
+from typing import get_type_hints
 
+from ktfast.data.options import Call, docstring_entry
 from ktfast.models.settings import Settings
 
-Call = TypeVar("Call", bound=Callable[..., Any])
 _REST = "    **settings:"
 
 
@@ -33,11 +31,6 @@ def takes_settings(call: Call) -> Call:
     ]
     call.__signature__ = signature.replace(parameters=[*own, *added, rest])  # type: ignore[attr-defined]
 
-    entries = "".join(_entry(name, text) for name, _, _, text in settings)
+    entries = "".join(docstring_entry(name, text) + "\n" for name, _, _, text in settings)
     call.__doc__ = (inspect.getdoc(call) or "").replace(_REST, entries + _REST)
     return call
-
-
-def _entry(name: str, text: str) -> str:
-    line = f"{name}: {text[0].upper()}{text[1:]}."
-    return textwrap.fill(line, 96, initial_indent=" " * 4, subsequent_indent=" " * 8) + "\n"
