@@ -11,7 +11,8 @@ find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 # No link-time optimisation, which would mix code built for different instruction sets.
-pybind11_add_module(_cpu NO_EXTRAS csrc/cpu/module.cpp csrc/cpu/launch.cpp csrc/cpu/practice.cpp)
+pybind11_add_module(_cpu NO_EXTRAS csrc/cpu/module.cpp csrc/cpu/launch.cpp csrc/cpu/practice.cpp
+                    csrc/cpu/features.cpp)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 # Why there are no CUDA kernels. A header takes any punctuation, where a -D flag would not.
 file(CONFIGURE OUTPUT generated/cuda_note.h @ONLY

@@ -7,6 +7,7 @@ PYBIND11_MODULE(_cpu, module) {
   using namespace ktfast;
   bind_kernels(module);
   bind_practice(module);
+  bind_features(module);
   module.attr("cuda_note") = KT_CUDA_NOTE;
   module.def("instruction_sets", instruction_sets);
   module.def(

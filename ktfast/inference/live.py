@@ -17,8 +17,9 @@ from ktfast.data.coding import Coding
 from ktfast.data.measures import dtype_of
 from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, State
+from ktfast.models.base import Model
 from ktfast.models.batch import Batch, spread
+from ktfast.models.state import State, joined, single
 
 EITHER = (0, 1)
 MOST_REMEMBERED = 1 << 16
@@ -184,13 +185,12 @@ class Live:
     def outlook(self, state: State, position: int, answer: Answer) -> Outlook:
         question = _Question(self, answer, EITHER, position)
         with torch.inference_mode():
-            both = {name: torch.cat([each, each]) for name, each in state.items()}
-            logits, after = self.model.forward(question, both)
+            logits, after = self.model.forward(question, joined([state, state]))
         return Outlook(logits.tolist()[0], state, answer, question.asked, after)
 
     def after(
         self, state: State, position: int, answer: Answer, correct: int, outlook: Outlook | None
     ) -> State:
         if outlook and outlook.holds_for(state, answer):
-            return {name: each.narrow_copy(0, correct, 1) for name, each in outlook.after.items()}
+            return single(outlook.after, correct)
         return self.model.forward(_Question(self, answer, (correct,), position), state)[1]

@@ -15,8 +15,9 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
 from ktfast.inference import walking
 from ktfast.inference.trained import Trained
-from ktfast.models.base import Model, State, most_students, select
+from ktfast.models.base import Model
 from ktfast.models.batch import Batch, single_answers
+from ktfast.models.state import State, most_students, select
 from ktfast.nn import ABILITY_SCALE
 
 MOST_ROWS = 50_000_000

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,8 @@ from ktfast.errors import KtfastError, warn
 from ktfast.inference import mastery, storage, walking
 from ktfast.inference.live import Answer, Outlook
 from ktfast.inference.trained import Trained
-from ktfast.models.base import State, most_students, select
 from ktfast.models.batch import single_answers
+from ktfast.models.state import State, joined, most_students, select, single
 
 Id = str | int
 Skills = Id | list[Id] | tuple[Id, ...] | set[Id]
@@ -267,14 +268,7 @@ def _stacked(tracer: Trained, students: list[Student]) -> State:
         for each in students
     ):
         raise KtfastError("a student's state belongs to another model")
-    return {
-        name: torch.cat([like[:0], *(each.state[name].to(like.device) for each in students)])
-        for name, like in tracer.model.initial_state().items()
-    }
-
-
-def _row(state: State, index: int) -> State:
-    return {name: each[index : index + 1].clone() for name, each in state.items()}
+    return joined([tracer.model.new_students(0), *(each.state for each in students)])
 
 
 def advanced(tracer: Trained, log: Log, students: Mapping[str, Student]) -> dict[str, Student]:
@@ -300,7 +294,7 @@ def advanced(tracer: Trained, log: Log, students: Mapping[str, Student]) -> dict
         )
         for active, _, _, state, done in steps:
             for index in np.flatnonzero(done).tolist():
-                members[active[index]].state = _row(state, index)
+                members[active[index]].state = single(state, index)
     for student, length, count in zip(
         everyone, data.lengths.tolist(), unseen.tolist(), strict=True
     ):
@@ -309,12 +303,33 @@ def advanced(tracer: Trained, log: Log, students: Mapping[str, Student]) -> dict
     return result
 
 
+def _as_tensors(state: State) -> dict[str, torch.Tensor]:
+    tensors = {}
+    for name, each in state.items():
+        if isinstance(each, list):
+            tensors[f"{name}/sizes"] = torch.tensor([*map(len, each)], dtype=torch.int64)
+            each = torch.from_numpy(np.frombuffer(bytearray().join(each), np.uint8))
+        tensors[name] = each
+    return tensors
+
+
+def _from_tensors(tensors: dict[str, torch.Tensor], initial: State) -> State:
+    state: State = {}
+    for name, like in initial.items():
+        if isinstance(like, list):
+            whole, ends = tensors[name].numpy().data, tensors[f"{name}/sizes"].cumsum(0).tolist()
+            state[name] = [bytes(whole[start:end]) for start, end in pairwise([0, *ends])]
+        else:
+            state[name] = tensors[name].to(like.device)
+    return state
+
+
 def write_states(tracer: Trained, students: Mapping[str, Student], path: Path) -> None:
     files.check_output(path)
     listed = [[spelt(name), each.answers, each.unseen] for name, each in students.items()]
     state = _stacked(tracer, list(students.values()))
     storage.save_tensors(
-        path, "student state", state, {"model": tracer.fingerprint, "students": listed}
+        path, "student state", _as_tensors(state), {"model": tracer.fingerprint, "students": listed}
     )
 
 
@@ -325,10 +340,8 @@ def read_states(tracer: Trained, path: Path) -> dict[str, Student]:
             f"{path} was saved by another model; rebuild the states from the students' answers "
             "with tracer.advance(log)"
         )
-    state = {
-        name: tensors[name].to(like.device) for name, like in tracer.model.initial_state().items()
-    }
+    state = _from_tensors(tensors, tracer.model.initial_state())
     return {
-        name: Student(tracer, _row(state, i), *counts)
+        name: Student(tracer, single(state, i), *counts)
         for i, (name, *counts) in enumerate(facts["students"])
     }

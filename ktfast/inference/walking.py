@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ktfast.data.vocabulary import Encoded
 from ktfast.models import bundles
-from ktfast.models.base import Model, State, most_students, restarted, select
+from ktfast.models.base import Model
 from ktfast.models.batch import Batch
+from ktfast.models.state import State, most_students, restarted, select
 from ktfast.ops import precision
 
 CHUNK, ROWS_AT_ONCE = 200, 12_800
@@ -64,7 +65,7 @@ def walk(
                 logits, state = model(batch, state)
         starts, positions = starts + lengths, in_window(positions + lengths, window)
         if not positions.all():
-            state = restarted(model, state, positions == 0)
+            state = restarted(model.initial_state(), state, positions == 0)
         going = starts < ends
         yield active, batch, logits, state, ~going
         if not going.all():

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import embedding, softplus
 
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Count, Share
+from ktfast.models.state import State
 from ktfast.models.windows import WINDOW, Windows, check_heads, empty_window
 from ktfast.ops.attention import monotonic_attention
 from ktfast.ops.dropout import Dropout

@@ -1,6 +1,5 @@
 """What every model offers to the trainer and the tracer."""
 
-import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,10 +10,8 @@ from torch import Tensor, nn
 from ktfast.data.coding import NO_FEATURES, Coding
 from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.batch import Batch, single_answers, to_device
-
-State = dict[str, Tensor]  # each tensor has a row for each student
-STATE_BYTES, LEAST_BYTES = 1 << 26, 16  # for all students at once, and counted for each
+from ktfast.models.batch import Batch, single_answers
+from ktfast.models.state import State, repeated, select
 
 
 class Sizes(NamedTuple):
@@ -86,12 +83,13 @@ class Model(nn.Module):
     feature_coding: Coding = NO_FEATURES  # ktfast sets it, for the questions that `probe` makes up
 
     def __init_subclass__(cls) -> None:
-        # A parent's shortcut for mastery would pass a new `forward` by.
+        # A parent's shortcuts would pass a new `forward` by.
         def owner(name: str) -> int:
             return next(i for i, each in enumerate(cls.__mro__) if name in vars(each))
 
-        if owner("forward") < owner("probe"):
-            cls.probe = Model.probe  # type: ignore[method-assign]
+        for shortcut in "ask", "probe":
+            if owner("forward") < owner(shortcut):
+                setattr(cls, shortcut, getattr(Model, shortcut))
 
     @classmethod
     def presets(cls, has_items: bool) -> dict[str, dict[str, Any]]:
@@ -140,9 +138,11 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def new_students(self, count: int) -> State:
-        return {
-            name: each.expand(count, *each.shape[1:]) for name, each in self.initial_state().items()
-        }
+        return repeated(self.initial_state(), count)
+
+    def ask(self, questions: Batch, state: State, askers: NDArray) -> Tensor:
+        """`[L]`: each question's logit, as the next answer of the student that `askers` numbers."""
+        return self(questions, select(state, askers))[0]
 
     def difficulty(self, questions: Batch) -> Tensor:
         """Unless the model has a difficulty of its own, minus a new student's logit."""
@@ -163,26 +163,6 @@ class Model(nn.Module):
         return self(questions, select(state, np.arange(students).repeat(count)))[0].view(
             students, count
         )
-
-
-def most_students(state: State) -> int:
-    """How many students' states of this kind to hold at once."""
-    size = sum(math.prod(each.shape[1:]) * each.element_size() for each in state.values())
-    return max(STATE_BYTES // max(size, LEAST_BYTES), 1)
-
-
-def select(state: State, students: NDArray) -> State:
-    return {name: each[to_device(students, each.device)] for name, each in state.items()}
-
-
-def restarted(model: Model, state: State, restart: NDArray[np.bool_]) -> State:
-    """With the marked students back at the initial state."""
-    return {
-        name: initial.where(
-            to_device(restart, initial.device).view(-1, *[1] * (initial.ndim - 1)), state[name]
-        )
-        for name, initial in model.initial_state().items()
-    }
 
 
 def id_table(count: int, width: int, spread: float = 0.0) -> nn.Parameter:

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ktfast.arrays import ranges
-from ktfast.models.base import Sizes, State, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.pfa import performance_factors
 from ktfast.models.practice import Practice
 from ktfast.models.regression import Regression, Term, skill_terms
 from ktfast.models.settings import Amount
+from ktfast.models.state import State
 
 SPANS = 3_600_000 * np.array([1, 24, 7 * 24, 30 * 24])  # of the windows, in milliseconds
 RECENT = 1024  # the windows reach back over at most this many pairs of an answer and a skill
@@ -32,15 +33,15 @@ def _in_all(batch: Batch, totals: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def _in_windows(
-    practice: Practice, recent: NDArray, gaps: NDArray, seen: NDArray, cells: int
+    practice: Practice, recent: NDArray, gaps: NDArray, seen: NDArray
 ) -> tuple[NDArray, NDArray]:
     """`[E, 2 * windows]`: each pair's failures and successes in each window; and the new `recent`.
 
-    `recent [B, RECENT, 2]` has each student's latest pairs: 2 * cell + outcome, or -1 for none,
+    `recent [B, RECENT, 2]` has each student's latest pairs: 2 * skill + outcome, or -1 for none,
     and the time since the pair before. They and the batch's pairs are laid along one line.
     """
     batch, row = practice.batch, practice.row
-    owner = batch.owner[row]
+    owner = practice.owner
     place = practice.by_row.argsort() + RECENT * (owner + 1)  # of each pair on the line
     first = practice.row_starts + RECENT * (batch.owner + 1)  # of each answer's first pair
     sizes = RECENT + np.bincount(owner)
@@ -48,7 +49,7 @@ def _in_windows(
     held = np.full(len(sizes), RECENT)
     line = np.zeros((ends[-1], 2), np.int64)
     line[ranges(ends - sizes, held)] = recent.reshape(-1, 2)
-    line[place, 0] = 2 * (practice.cell % cells) + batch.correct[row]
+    line[place, 0] = 2 * practice.skill + batch.correct[row]
     line[first, 1] = np.nan_to_num(1000 * gaps).round()
 
     kind, clock = line[:, 0], line[:, 1].cumsum()
@@ -56,7 +57,7 @@ def _in_windows(
     start = clock.searchsorted(clock[place, None] - SPANS, "right").clip(stop - RECENT, stop)
     used = np.flatnonzero(kind >= 0)
     by_kind = np.sort(kind[used] * len(line) + used)
-    wanted = (2 * (practice.cell % cells)[:, None, None] + [[0], [1]]) * len(line)
+    wanted = (2 * practice.skill[:, None, None] + [[0], [1]]) * len(line)
     counts = by_kind.searchsorted(wanted + stop[:, None])
     counts = counts - by_kind.searchsorted(wanted + start[:, None])
     return counts.reshape(len(row), -1), line[ranges(ends - RECENT, held)].reshape(recent.shape)
@@ -87,9 +88,7 @@ class BestLr(Regression):
         past, after = self.tally(practice, state)
         factors = performance_factors(practice, past, seen)
         if self.tally.timed:
-            counts, recent = _in_windows(
-                practice, state["recent"].numpy(), past.since_answer, seen, self.tally.cells
-            )
+            counts, recent = _in_windows(practice, state["recent"].numpy(), past.since_answer, seen)
             factors = np.column_stack([factors, np.log1p(counts)])
             after["recent"] = torch.from_numpy(recent)
         terms = skill_terms(self.shared, self.skill, factors, practice)

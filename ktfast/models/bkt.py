@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
-from ktfast.models.practice import Practice, cell_count
-
-NOT_STARTED = -1e30  # in the state, which otherwise holds the log odds of knowing each skill
+from ktfast.models.practice import Practice
+from ktfast.models.state import State
 
 
 class Bkt(Model):
@@ -25,15 +24,15 @@ class Bkt(Model):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.cells = cell_count(sizes)
         self.typical = nn.Parameter(torch.tensor([0.4, 0.15, 0.25, 0.12]).logit())
         self.skill = id_table(sizes.skills, 4)
 
     def initial_state(self) -> State:
-        return {"odds": torch.full((1, self.cells), NOT_STARTED, device=self.device)}
+        """A ledger of the log odds of knowing each skill."""
+        return {"odds": [b""]}
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        practice, tensor = Practice(batch, self.cells), batch.tensor
+        practice, tensor = Practice(batch), batch.tensor
         chances = (
             self.typical + nn.functional.embedding(tensor(practice.skill), self.skill)
         ).sigmoid()
@@ -54,13 +53,11 @@ class Bkt(Model):
             shift = torch.where(inside, torch.logaddexp(scale + shift[earlier], shift), shift)
             scale = torch.where(inside, scale + scale[earlier], scale)
             reach *= 2
-        cells = state["odds"].flatten()
-        carried = cells[tensor(practice.cell)]
-        start = torch.where(carried == NOT_STARTED, prior.logit()[tensor(practice.start)], carried)
+        carried = tensor(practice.recalled(state["odds"], [np.nan])[:, 0])
+        start = torch.where(carried.isnan(), prior.logit()[tensor(practice.start)], carried)
         after = torch.logaddexp(scale + start, shift)
         known = torch.where(tensor(practice.first), start, after.roll(1)).sigmoid()
 
         probability = practice.tensor_mean(known * (1 - slip) + (1 - known) * guess)
-        last = np.flatnonzero(practice.last)
-        cells = cells.index_put((tensor(practice.cell[last]),), after[tensor(last)].detach())
-        return probability.logit(1e-6), {"odds": cells.view_as(state["odds"])}
+        odds = after.detach().cpu().numpy()[practice.last, None]
+        return probability.logit(1e-6), {"odds": practice.stored(state["odds"], odds)}

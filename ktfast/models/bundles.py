@@ -1,6 +1,5 @@
 """Runs any model so that answers submitted together are predicted from the state before them."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ktfast.arrays import ranges
-from ktfast.models.base import Model, State, most_students, select
+from ktfast.models import asking
+from ktfast.models.base import Model
 from ktfast.models.batch import Batch
+from ktfast.models.state import State, joined, most_students, select
 
 
 class _Opening(NamedTuple):
@@ -54,30 +55,22 @@ def forward(model: Model, batch: Batch, state: State) -> tuple[Batch, Tensor, St
                 each[~done] for each in (students, starts, ends, positions)
             )
         if openings and (len(openings) >= most_openings or len(students) == 0):
-            scored += _further_answers(model, batch, openings)
+            scored.append(_further_answers(model, batch, openings))
             openings = []
     rows = np.concatenate([each for each, _ in scored])
     order = np.concatenate([each for each, _ in finished]).argsort()
     return (
         Batch(data, rows, np.ones_like(rows), np.zeros_like(rows), batch.device),
         torch.cat([each for _, each in scored]),
-        select(_joined([each for _, each in finished]), order),
+        select(joined([each for _, each in finished]), order),
     )
-
-
-def _joined(states: Sequence[State]) -> State:
-    return {name: torch.cat([each[name] for each in states]) for name in states[0]}
 
 
 def _further_answers(
     model: Model, batch: Batch, openings: list[_Opening]
-) -> Iterator[tuple[NDArray, Tensor]]:
-    """Their rows and logits, each as the next answer of a student of its own."""
+) -> tuple[NDArray, Tensor]:
+    """Their rows and logits."""
     states, *arrays = zip(*openings, strict=True)
-    state, (firsts, positions, further) = _joined(states), map(np.concatenate, arrays)
+    firsts, positions, further = map(np.concatenate, arrays)
     rows, askers = ranges(firsts + 1, further), np.arange(len(firsts)).repeat(further)
-    most = most_students(state)
-    for first in range(0, len(rows), most):
-        some, whose = rows[first : first + most], askers[first : first + most]
-        questions = Batch(batch.data, some, np.ones_like(some), positions[whose], batch.device)
-        yield some, model(questions, select(state, whose))[0]
+    return rows, asking.logits(model, batch.data, rows, joined(states), askers, positions)

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from ktfast.arrays import ranges
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, Tally, log_bins
 from ktfast.models.settings import Count, Share
+from ktfast.models.state import State
 from ktfast.ops import precision
 
 GAP_BINS, COUNT_BINS = 24, 10
@@ -87,7 +88,7 @@ class Recurrent(Model):
     def gaps_and_counts(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         """One-hot: the gap since each skill, its count of answers, and the gap since any."""
         assert self.tally
-        practice = Practice(batch, self.tally.cells)
+        practice = Practice(batch)
         past, state = self.tally(practice, state)
         since_skill = log_bins(past.since_skill, GAP_BINS)
         count = log_bins(past.outcomes.sum(1), COUNT_BINS)

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
-from ktfast.models.practice import Practice, cell_count, opens_bundle, whole_histories
+from ktfast.models.practice import Practice, opens_bundle, whole_histories
 from ktfast.models.settings import Amount
+from ktfast.models.state import State
 
 
 def _chance(logit: float) -> float:
@@ -64,7 +65,6 @@ class Elo(Model):
 
     def __init__(self, sizes: Sizes, gain: Amount = 0.4, settling: Amount = 0.05) -> None:
         super().__init__()
-        self.cells = cell_count(sizes)
         self.gain, self.settling = gain, settling
         self.shared = nn.Parameter(torch.zeros(1, 1))
         self.skill = id_table(sizes.skills, 1)
@@ -73,14 +73,15 @@ class Elo(Model):
             self.register_buffer(f"{name}_matches", torch.zeros(count, 1))
 
     def initial_state(self) -> State:
-        """A rating and its count for each skill, and lastly overall."""
-        return {"ratings": torch.from_numpy(np.zeros((1, self.cells + 1, 2)))}
+        """A rating and its count: overall, and in a ledger for each skill."""
+        return {"overall": torch.from_numpy(np.zeros((1, 2))), "ratings": [b""]}
 
-    def _students(self, practice: Practice, ratings: NDArray) -> _Side:
-        owner = practice.batch.owner
-        overall = owner * (self.cells + 1) + self.cells
-        skills = practice.cell + owner[practice.row]
-        return _Side(self, ratings.reshape(-1, 2), overall[:, None], skills, practice)
+    def _students(self, practice: Practice, state: State) -> tuple[_Side, NDArray]:
+        """Their side, and its table: a row for each student, and then one for each run."""
+        on_skills = practice.recalled(state["ratings"], [0.0, 0.0])[practice.first]
+        table = np.vstack([state["overall"].numpy(), on_skills])
+        runs = len(state["overall"]) - 1 + practice.first.cumsum()
+        return _Side(self, table, practice.batch.owner[:, None], runs, practice), table
 
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
         values = [each.detach() for each in (self.shared, self.skill, self.item_own)]
@@ -89,7 +90,7 @@ class Elo(Model):
         starts, lengths = data.histories(window)
         order = np.random.default_rng(seed).permutation(len(starts))
         for batch in whole_histories(data, starts[order], lengths[order], self.device):
-            self._rate_questions(Practice(batch, self.cells), table)
+            self._rate_questions(Practice(batch), table)
         parts = torch.from_numpy(table).float().split([*map(len, values)])
         for value, count, part in zip(values, counts, parts, strict=True):
             value.copy_(part[:, :1])
@@ -98,7 +99,7 @@ class Elo(Model):
     def _rate_questions(self, practice: Practice, table: NDArray) -> None:
         """A question plays against the student as they stood before its bundle."""
         batch = practice.batch
-        students = self._students(practice, np.zeros((len(batch.lengths), self.cells + 1, 2)))
+        students, _ = self._students(practice, self.new_students(len(batch.lengths)))
         own = np.column_stack([np.zeros_like(batch.item), 1 + len(self.skill) + batch.item])
         questions = _Side(self, table, own, 1 + practice.skill, practice)
         correct = batch.correct.tolist()
@@ -111,11 +112,16 @@ class Elo(Model):
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         difficulties = self.shared + batch.per_skills(self.skill) + batch.per_item(self.item_own)
-        ratings = state["ratings"].numpy().copy()
-        students = self._students(Practice(batch, self.cells), ratings)
+        practice = Practice(batch)
+        students, table = self._students(practice, state)
         abilities = np.empty(len(batch))
         correct = batch.correct.tolist()
         for row, difficulty in enumerate(difficulties[:, 0].tolist()):
             abilities[row] = ability = students.rating(row)
             students.move(row, correct[row] - _chance(ability - difficulty))
-        return batch.tensor(abilities) - difficulties[:, 0], {"ratings": torch.from_numpy(ratings)}
+        overall, on_skills = np.split(table, [len(batch.lengths)])
+        after = {
+            "overall": torch.from_numpy(overall),
+            "ratings": practice.stored(state["ratings"], on_skills),
+        }
+        return batch.tensor(abilities) - difficulties[:, 0], after

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from torch.linalg import vecdot
 
-from ktfast.models.base import Sizes, State
+from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
 from ktfast.models.settings import Amount, Count, Whole
+from ktfast.models.state import State
 from ktfast.nn import ABILITY_SCALE, HyperMemory, KeyValueMemory
 from ktfast.ops import checks, reference
 from ktfast.ops.kernels import hyper

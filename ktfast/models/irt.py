@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ktfast.arrays import expit
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
-from ktfast.models.practice import Practice, cell_count
+from ktfast.models.practice import Practice
 from ktfast.models.settings import Amount
+from ktfast.models.state import State
 
 
 def _slope(discrimination: Any, variance: Any) -> Any:
@@ -32,18 +33,17 @@ class FilteredIrt(Model):
     }
     item_decay = 1e-5
 
-    def __init__(self, sizes: Sizes, cells: int, epsilon: float) -> None:
+    def __init__(self, sizes: Sizes, by_skill: bool, epsilon: float) -> None:
         super().__init__()
-        self.cells, self.epsilon = cells, epsilon
+        self.by_skill, self.epsilon = by_skill, epsilon
         # Log discrimination and difficulty: shared, plus the skill's, plus the item's.
         self.shared = nn.Parameter(torch.zeros(2))
         self.skill = id_table(sizes.skills, 2)
         self.item_own = id_table(sizes.items, 2) if sizes.items > 1 else None
 
     def initial_state(self) -> State:
-        return {
-            "ability": torch.from_numpy(np.tile([0.0, 1.0], (1, self.cells, 1)))
-        }  # mean, variance
+        """A ledger of means and variances."""
+        return {"ability": [b""]}
 
     def _filter(
         self, practice: Practice, parameters: NDArray, belief: NDArray
@@ -67,25 +67,26 @@ class FilteredIrt(Model):
         raw = self.shared + batch.per_skills(self.skill)
         if self.item_own is not None:
             raw = raw + batch.per_item(self.item_own)
-        practice = Practice(batch, self.cells)
+        practice = Practice(batch, self.by_skill)
         parameters = nn.functional.embedding(
             batch.tensor(practice.row), torch.stack([raw[:, 0].exp(), raw[:, 1]], 1)
         )
         before, after = self._filter(
             practice,
             parameters.detach().cpu().numpy().astype(float),
-            practice.recalled(state["ability"]),
+            practice.recalled(state["ability"], [0.0, 1.0]),
         )
         mean, variance = batch.tensor(before).unbind(1)
         logits = _slope(parameters[:, 0], variance) * (mean - parameters[:, 1])
-        return practice.tensor_mean(logits), {"ability": practice.stored(state["ability"], after)}
+        ability = practice.stored(state["ability"], after[practice.last])
+        return practice.tensor_mean(logits), {"ability": ability}
 
 
 class Irt(FilteredIrt):
     """One ability for each student, which never changes."""
 
     def __init__(self, sizes: Sizes) -> None:
-        super().__init__(sizes, cells=1, epsilon=0.0)
+        super().__init__(sizes, by_skill=False, epsilon=0.0)
 
 
 class Tirt(FilteredIrt):
@@ -94,4 +95,4 @@ class Tirt(FilteredIrt):
     search: ClassVar = {"epsilon": (0.01, 0.03, 0.1, 0.3, 1.0), "by_skill": (True, False)}
 
     def __init__(self, sizes: Sizes, epsilon: Amount = 0.05, by_skill: bool = True) -> None:
-        super().__init__(sizes, cell_count(sizes) if by_skill else 1, epsilon)
+        super().__init__(sizes, by_skill, epsilon)

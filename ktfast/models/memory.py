@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ktfast.data.skill_sets import SkillSets
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch, single_answers
+from ktfast.models.state import State
 from ktfast.nn import HyperMemory, KeyValueMemory
 from ktfast.ops.scans import memory_scan_trusting
 

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from torch import nn
 
 from ktfast.arrays import run_heads, run_starts
-from ktfast.models.base import Sizes, State, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.practice import Past, Practice
 from ktfast.models.regression import Regression, Term, skill_terms
 from ktfast.models.settings import Amount
+from ktfast.models.state import State
 
 
 def performance_factors(practice: Practice, past: Past, seen: NDArray) -> NDArray:

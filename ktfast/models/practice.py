@@ -1,6 +1,6 @@
 """A student's past practice on each skill, worked out on the host from the answers alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,12 @@ from torch import Tensor
 
 from ktfast.arrays import ranks_in_runs
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Sizes, State
+from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
+from ktfast.models.state import State
 from ktfast.ops.kernels.backends import cpu_kernels
 
-MOST_CELLS = 8192  # with more skills than this, some share a cell of a student's state
 HISTORIES_AT_ONCE = 256
-
-
-def cell_count(sizes: Sizes) -> int:
-    return min(sizes.skills, MOST_CELLS)
 
 
 def whole_histories(
@@ -39,16 +35,21 @@ def opens_bundle(batch: Batch) -> NDArray[np.bool_]:
 
 
 class Practice:
-    """The batch's E pairs of an answer and one of its skills, in runs by student and skill."""
+    """The batch's E pairs of an answer and one of its skills, in runs by student and skill.
 
-    def __init__(self, batch: Batch, cells: int) -> None:
-        row, skill = batch.skills.owners, batch.skills.members
-        cell = batch.owner[row] * cells + skill % cells
-        # Two skills of one answer that share a cell count once, or the second would see its label.
+    Without `by_skill`, all skills count as one. A model keeps its values for each run in a ledger:
+    `bytes` with a record for each skill that the student has met, and none for the others.
+    """
+
+    def __init__(self, batch: Batch, by_skill: bool = True) -> None:
+        row, skill = batch.skills.owners, batch.skills.members * by_skill
+        cell = batch.owner[row] * (skill.max() + 1) + skill
+        # An answer counts once in a run, or its second pair would see its label.
         order = np.unique(cell * len(batch) + row, return_index=True)[1] if len(row) > 1 else row
         row = row[order]
         self.batch, self.member = batch, order  # member: in `batch.skills`
-        self.row, self.skill, self.cell = row, skill[order], cell[order]  # cell: in [B * cells]
+        self.row, self.skill, self.cell = row, skill[order], cell[order]
+        self.owner = batch.owner[row]
         counts = np.bincount(row)
         self.share, self.by_row, self.row_starts = (
             1 / counts[row],
@@ -75,26 +76,30 @@ class Practice:
             (tensor(self.row),), values * tensor(self.share), accumulate=True
         )
 
-    def recalled(self, table: Tensor) -> NDArray:
-        """Each pair's cell of a host state `[B, cells, D]`."""
-        return table.numpy()[np.divmod(self.cell, table.shape[1])]
+    def recalled(self, ledgers: list[bytes], blank: Sequence[float]) -> NDArray:
+        """`[E, D]`: each pair's values in its student's ledger, or else `blank`."""
+        return cpu_kernels.recall(ledgers, self.owner, self.skill, blank)
 
-    def stored(self, table: Tensor, after: NDArray) -> Tensor:
-        """A copy of the state, with each run's last value of `after [E, D]` in its cell."""
-        copy = table.numpy().copy()
-        copy.reshape(-1, copy.shape[2])[self.cell[self.last]] = after[self.last]
-        return torch.from_numpy(copy)
+    def stored(self, ledgers: list[bytes], after: NDArray) -> list[bytes]:
+        """The ledgers, with each run's values from `after [runs, D]`."""
+        return cpu_kernels.store(ledgers, self.owner[self.last], self.skill[self.last], after)
 
 
 class Answers(NamedTuple):
-    """Stretches of histories, as the scans in csrc/cpu/practice.cpp take them."""
+    """Stretches of histories, as csrc/cpu/answers.h takes them."""
 
     lengths: NDArray  # [B]
     positions: NDArray  # [B]
     correct: NDArray  # [L]
     skills: NDArray  # each answer's, one after another
-    sizes: NDArray  # [L]: how many skills each answer has
+    starts: NDArray  # [L]: where each answer's begin
     times: NDArray | None  # [L], NaN where unknown; None counts time in answers
+
+    @classmethod
+    def of(cls, batch: Batch, timed: bool) -> "Answers":
+        members, starts, _ = batch.skills
+        times = batch.measure("time") if timed else None
+        return cls(batch.lengths, batch.positions, batch.correct, members, starts, times)
 
 
 class Past(NamedTuple):
@@ -108,24 +113,18 @@ class Past(NamedTuple):
 class Tally:
     """Counts and gaps: in seconds if the training log had a clock, and otherwise in answers."""
 
-    def __init__(self, sizes: Sizes, extra: int = 0) -> None:
-        self.cells, self.timed, self.sums = cell_count(sizes), "time" in sizes.measures, 2 + extra
+    def __init__(self, sizes: Sizes) -> None:
+        self.timed = "time" in sizes.measures
 
     def initial_state(self) -> State:
-        tally = np.tile([0] * self.sums + [np.nan], (1, self.cells, 1))  # then when last practised
-        return {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(np.array([np.nan]))}
-
-    def answers(self, batch: Batch) -> Answers:
-        members, _, sizes = batch.skills
-        times = batch.measure("time") if self.timed else None
-        return Answers(batch.lengths, batch.positions, batch.correct, members, sizes, times)
+        return {"tally": [b""], "clock": torch.from_numpy(np.array([np.nan]))}
 
     def __call__(self, practice: Practice, state: State) -> tuple[Past, State]:
         on_skill, since_answer, tally, clock = cpu_kernels.count_practice(
-            self.answers(practice.batch), state["tally"].numpy(), state["clock"].numpy()
+            Answers.of(practice.batch, self.timed), state["tally"], state["clock"].numpy()
         )
         found = on_skill[practice.member]
-        after = {"tally": torch.from_numpy(tally), "clock": torch.from_numpy(clock)}
+        after = {"tally": tally, "clock": torch.from_numpy(clock)}
         return Past(found[:, :2], found[:, 2], since_answer), after
 
 

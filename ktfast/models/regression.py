@@ -10,9 +10,10 @@ from torch.nn.functional import embedding
 
 from ktfast.arrays import expit, run_heads
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, Sizes, State
+from ktfast.models.base import Model, Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, Tally, opens_bundle, whole_histories
+from ktfast.models.state import State
 
 
 class Term(NamedTuple):
@@ -86,7 +87,7 @@ class Regression(Model):
 
         blocks = []
         for batch in whole_histories(data, *data.histories(window), self.device):
-            practice = Practice(batch, self.tally.cells)
+            practice = Practice(batch)
             state = self.new_students(len(batch.lengths))
             terms, _ = self.terms(practice, state, run_heads(opens_bundle(batch)))
             blocks.append(sparse.hstack([_design(term, len(batch)) for term in terms], "csr"))
@@ -98,7 +99,7 @@ class Regression(Model):
             table.copy_(part.view(table.shape))
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        terms, state = self.terms(Practice(batch, self.tally.cells), state, np.arange(len(batch)))
+        terms, state = self.terms(Practice(batch), state, np.arange(len(batch)))
         logits = terms[0].weights.new_zeros(len(batch))
         for weights, ids, factors, rows in terms:
             chosen = weights if ids is None else embedding(batch.tensor(ids), weights)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Count, Share
+from ktfast.models.state import State
 from ktfast.models.transformer import Block, Buckets
 from ktfast.models.windows import WINDOW, Windows, empty_window
 from ktfast.ops.dropout import Dropout

@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from ktfast.arrays import cut, ranges
-from ktfast.models.base import State
 from ktfast.models.batch import Batch
+from ktfast.models.state import State
 
 WINDOW = 200
 

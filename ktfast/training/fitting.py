@@ -142,11 +142,12 @@ def _continued(
 
 def _grown(start: Model, model: Model) -> None:
     """Copies `start` into `model`. New ids begin as the stand-in that served them until now."""
-    old = start.state_dict()
-    for name, tensor in model.state_dict().items():
-        if tensor.shape != old[name].shape:
-            tensor.copy_(old[name][0])
-        tensor[: len(old[name])] = old[name]
+    weights = start.state_dict()
+    for name, new in model.state_dict().items():
+        old = weights[name]
+        if new.ndim and len(new) > len(old):
+            weights[name] = torch.cat([old, old[:1].expand(len(new) - len(old), *old.shape[1:])])
+    model.load_state_dict(weights)
 
 
 def train(

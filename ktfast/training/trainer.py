@@ -20,9 +20,10 @@ from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
 from ktfast.inference import devices, metrics, walking
 from ktfast.models import bundles
-from ktfast.models.base import Model, State, restarted, select
+from ktfast.models.base import Model
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Settings
+from ktfast.models.state import State, detached, restarted, select
 from ktfast.ops import precision
 from ktfast.training import processes
 from ktfast.training.schedule import Step, plan_epoch
@@ -47,10 +48,10 @@ class _Objective(nn.Module):
             state = model.new_students(len(step.lanes))
         else:
             sources = (step.lanes[:, None] == self.lanes).argmax(1)
-            state = restarted(model, select(self.carried, sources), step.fresh)
+            state = restarted(model.initial_state(), select(self.carried, sources), step.fresh)
         batch = Batch(data, step.starts, step.lengths, step.positions, model.device)
         batch, logits, state = bundles.forward(model, batch, state)
-        self.carried, self.lanes = {name: each.detach() for name, each in state.items()}, step.lanes
+        self.carried, self.lanes = detached(state), step.lanes
         return nn.functional.binary_cross_entropy_with_logits(
             logits, batch.outcomes.float(), reduction="sum"
         )

@@ -1,5 +1,6 @@
 """What every model promises. Each test rules out a fault seen in other libraries."""
 
+import copy
 from functools import cache
 
 import numpy as np
@@ -232,9 +233,13 @@ def test_online_equals_batch_with_a_save_midway(model, tmp_path):
     )
     student, online = tracer.student(), []
     for row in history.drop(columns="student").to_dict("records"):
-        before = {name: each.clone() for name, each in student.state.items()}
+        before = copy.deepcopy(student.state)
         online.append(student.predict(row["item"], row["skill"], time=row["time"]))
-        torch.testing.assert_close(student.state, before, atol=0, rtol=0, equal_nan=True)
+        for name, part in student.state.items():
+            if isinstance(part, list):
+                assert part == before[name]
+            else:
+                torch.testing.assert_close(part, before[name], atol=0, rtol=0, equal_nan=True)
         student.update(**row)
         if len(online) == 100:
             student.save(tmp_path / "state")

@@ -84,13 +84,12 @@ def test_pfa_goes_on_from_its_weights(answers):
 
 def test_without_items_a_question_is_its_set_of_skills(answers):
     tracer = ktfast.fit(answers.drop(columns="item"), epochs=1, dim=4, progress=False)
-    repeats = {}
-    for second in "skill2", "skill3~~skill1":
-        student = tracer.student()
-        for skill in "skill1~~skill3", second:
-            student.update(skill=skill, correct=1)
-        repeats[second] = student.state["last"][0, 2].item()
-    assert repeats == {"skill2": 0, "skill3~~skill1": 1}
+    skills = ["skill1~~skill3", "skill2", "skill1~~skill3", "skill3~~skill1"]
+    log = tracer.read(pd.DataFrame({"student": "s", "skill": skills, "correct": [1, 0, 0, 1]}))
+    data, model = tracer.vocabulary.encode(log), tracer.model
+    batch = Batch(data, data.offsets[:-1], data.lengths, np.zeros(1, int), model.device)
+    context, _, _ = model.describe(batch, model.initial_state())
+    assert context[:, model.context.names.index("repeat")].tolist() == [0, 0, 0, 1]
 
 
 def test_a_large_set_of_skills_does_not_widen_the_others(answers):
@@ -127,7 +126,7 @@ def test_gaps_are_in_seconds_or_else_in_answers(measures, unit):
         }
     )
     tally = practice.Tally(Sizes(3, 1, measures))
-    pairs = practice.Practice(whole_batch(frame), tally.cells)
+    pairs = practice.Practice(whole_batch(frame))
     past, _ = tally(pairs, tally.initial_state())
     order = np.argsort(pairs.row)
     np.testing.assert_array_equal(

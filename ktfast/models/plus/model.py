@@ -28,15 +28,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import embedding, silu
+from torch.nn.functional import embedding, pad, silu
 
 from ktfast import ops
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, Sizes, State, id_table
+from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch, to_device
 from ktfast.models.plus import prior, rasch
-from ktfast.models.plus.context import EASINESS, TRUST, Context
+from ktfast.models.plus.context import EASINESS, TRUST, Context, Statistics
 from ktfast.models.settings import Count
+from ktfast.models.state import State
 from ktfast.ops import checks
 
 FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
@@ -68,40 +69,46 @@ class DeepIrtPlus(Model):
         statistics: bool = True,
         practice: bool = True,
         repeats: bool = True,
+        history: bool = True,
         embeddings: bool = True,
         memory: bool = True,
         rich: bool = True,
     ) -> None:
         super().__init__()
         checks.count("deep-irt-plus", "dim", dim, 1, checks.MAX_SIZE)
-        groups = ["statistics", *["practice"] * practice, *["repeats"] * repeats]
+        groups = [
+            "statistics",
+            *["practice"] * practice,
+            *["repeats"] * repeats,
+            *["history"] * history,
+        ]
         self.context = Context(sizes, groups, rich)
         self.statistics = statistics
         self.remembers = memory
         self.sizes = sizes
-        width = len(self.context.columns) + sizes.features
+        width = len(self.context.names) + sizes.features
         self.register_buffer("of_skills", torch.zeros(sizes.skills, 2))
-        self.register_buffer("of_items", torch.zeros(sizes.items, 2))
+        self.register_buffer("of_items", torch.zeros(sizes.items, 3))
         self.register_buffer("places", torch.zeros(sizes.items, dtype=torch.int64))
         self.register_buffer("marks", torch.zeros(sizes.skills, dtype=torch.int64))
         if sizes.item_features:
             self.register_buffer("ridge", torch.zeros(sizes.item_features))
             self.register_buffer("ridge_items", torch.zeros(1))
+        self.register_load_state_dict_pre_hook(DeepIrtPlus._make_room)
         self.register_load_state_dict_post_hook(DeepIrtPlus._copy_to_host)
         self._copy_to_host()
 
         self.skill_key = id_table(sizes.skills, dim, 0.1)
         self.skill_value = id_table(sizes.skills, 2 * dim, 0.1)
-        self.item_own = (
-            id_table(min(sizes.items, MOST_EMBEDDED), dim)
-            if embeddings and sizes.items > 1
-            else None
-        )
+        # `prepare` adds a row for each item that has enough answers.
+        self.item_own = id_table(1, dim) if embeddings and sizes.items > 1 else None
         self.initial = nn.Parameter(torch.zeros(1, dim))
         if sizes.item_features:
             self.item_vector = nn.Parameter(torch.zeros(sizes.item_features, dim))
         self.from_context = nn.Linear(width, dim)
-        self.from_answer = nn.Linear(self.context.after_width + 2 * sizes.after_features, dim)
+        self.from_answer = nn.Linear(
+            len(self.context.evidence_names) + 2 * sizes.after_features, dim
+        )
         self.gates = nn.Linear(dim, 2 * dim)
         self.focus = nn.Linear(dim, dim)
         self.joint = nn.Linear(2 * dim, 2 * dim)
@@ -120,8 +127,18 @@ class DeepIrtPlus(Model):
             self.shortcut.weight.copy_(torch.eye(1, width))  # so training starts from the easiness
 
     def _in_use(self, of_skills: NDArray, of_items: NDArray) -> tuple[NDArray, NDArray]:
-        kept = np.array([self.statistics, 1], np.float32)
-        return of_skills * kept, of_items * kept
+        if self.statistics:
+            return of_skills, of_items
+        return of_skills * np.float32([0, 1]), of_items * np.float32([0, 1, 0])
+
+    def _make_room(self, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
+        if self.item_own is not None and prefix + "item_own" in saved:
+            self._resize_embeddings(len(saved[prefix + "item_own"]))
+
+    def _resize_embeddings(self, rows: int) -> None:
+        assert self.item_own is not None
+        if rows != len(self.item_own):
+            self.item_own.data = pad(self.item_own.data, (0, 0, 0, rows - len(self.item_own)))
 
     def _copy_to_host(self, *_: object) -> None:
         self.tables = self._in_use(
@@ -145,7 +162,8 @@ class DeepIrtPlus(Model):
         self.marks.copy_(torch.from_numpy(marks))
         if self.item_own is not None:
             counts, used = self.of_items[:, 1] * (self.places == 0), int(self.places.max()) + 1
-            room = min(int((counts >= FEWEST_ANSWERS).sum()), len(self.item_own) - used)
+            room = min(int((counts >= FEWEST_ANSWERS).sum()), MOST_EMBEDDED - used)
+            self._resize_embeddings(used + room)
             chosen = counts.argsort(descending=True, stable=True)[:room]
             self.places[chosen] = torch.arange(used, used + room, device=self.device)
         if self.sizes.item_features:
@@ -163,15 +181,17 @@ class DeepIrtPlus(Model):
     def initial_state(self) -> State:
         return {"memory": self.initial[None]} | self.context.initial_state()
 
-    def _statistics(self, batch: Batch) -> tuple[NDArray, tuple[NDArray, NDArray]]:
-        """Each answer's fold, and the tables. In training they leave out the answer's student."""
+    def _statistics(self, batch: Batch) -> Statistics:
+        """In training they leave out the answer's student."""
         if self.training:
-            return rasch.fold_of(batch.data, batch.rows), self.folded
-        return np.zeros_like(batch.rows), self.tables
+            folds, tables = rasch.fold_of(batch.data, batch.rows), self.folded
+        else:
+            folds, tables = np.zeros(len(batch), np.int64), self.tables
+        return Statistics(batch.item, folds, *tables, self.host_marks)
 
     def easiness_from_vectors(self, batch: Batch) -> NDArray:
         """`[L]`: the last term of (1)."""
-        folds, (of_skills, of_items) = self._statistics(batch)
+        _, folds, of_skills, of_items, _ = self._statistics(batch)
         ids, table = batch.item, of_items
         if batch.coding.skill_rows is not None:  # the items stand in for skills
             ids, table = batch.skills.members, of_skills
@@ -180,23 +200,22 @@ class DeepIrtPlus(Model):
         predicted = np.einsum("ld,ld->l", batch.vector_array, ridge[folds])
         return prior.weight(counts) * predicted * self.statistics
 
-    def describe(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        """The context x, the evidence y, and the counts' new state."""
-        folds, tables = self._statistics(batch)
-        answers = self.context.tally.answers(batch)
-        measures = [*map(batch.measure, self.context.measures)]
-        context, evidence, after = self.context(
-            answers, batch.item, folds, tables, self.host_marks, measures, state
-        )
+    def _with_features(self, batch: Batch, context: NDArray) -> Tensor:
+        """The context x, with what the user's own columns and items' vectors add."""
         if self.sizes.item_features:
             context[:, EASINESS] += self.easiness_from_vectors(batch)[:, None]
         if self.sizes.features:
             context = np.hstack([context, batch.feature_array(before=True)])
+        return batch.tensor(context)
+
+    def describe(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
+        """The context x, the evidence y, and the records' new state."""
+        context, evidence, after = self.context.walk(batch, self._statistics(batch), state)
         if self.sizes.after_features:
             told = batch.feature_array(before=False)
             signed = told * (2 * batch.correct[:, None] - 1)
             evidence = np.hstack([evidence, told, signed], dtype=np.float32)
-        return batch.tensor(context), batch.tensor(evidence), after
+        return self._with_features(batch, context), batch.tensor(evidence), after
 
     def key(self, batch: Batch, context: Tensor) -> Tensor:
         """(2)"""
@@ -234,11 +253,19 @@ class DeepIrtPlus(Model):
         after["memory"] = memory
         return self.head(reads, key, question, context)[:, 0], after
 
+    def ask(self, questions: Batch, state: State, askers: NDArray) -> Tensor:
+        """A question needs no write, and so no copy of the records."""
+        context = self.context.ask(questions, self._statistics(questions), state, askers)
+        context = self._with_features(questions, context)
+        key = self.key(questions, context)
+        reads = embedding(questions.tensor(askers), state["memory"][:, 0]) * self.remembers
+        return self.head(reads, key, key + self.from_context(context), context)[:, 0]
+
     def difficulty(self, questions: Batch) -> Tensor:
         """Minus (1)."""
         of_skills = questions.per_skills(self.of_skills)
         of_items = questions.per_item(self.of_items)
-        easiness = (of_skills + of_items)[:, 0] * self.statistics
+        easiness = (of_skills[:, 0] + of_items[:, 0]) * self.statistics
         if self.sizes.item_features:
             easiness = easiness + questions.tensor(self.easiness_from_vectors(questions))
         return -easiness

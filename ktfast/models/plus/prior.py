@@ -29,7 +29,7 @@ def fit(data: Encoded, skills: int) -> tuple[NDArray, float]:
     by_vector = replace(data, item=rows + 1)
     if data.coding.skill_rows is not None:  # the items, as skills, would take half of each effect
         by_vector = replace(by_vector, skill_set=np.zeros_like(data.skill_set))
-    easiness, counts = np.moveaxis(rasch.fit(by_vector, skills, len(table))[1][:, 1:], -1, 0)
+    easiness, counts, _ = np.moveaxis(rasch.fit(by_vector, skills, len(table))[1][:, 1:], -1, 0)
     answered = np.flatnonzero(counts[-1])
     # Easiness is shrunk by its reliability, and its variance is in proportion to that.
     reliability = 1 - weight(counts[-1, answered].astype(np.float64))

@@ -53,6 +53,7 @@ def fit(data: Encoded, skills: int, items: int) -> tuple[NDArray, NDArray]:
         without_each_fold(data.skill_set, effects[0]),
         without_each_fold(data.item, effects[2]),
     )
+    of_items = np.dstack([of_items, 0 * of_items[..., 0]])
     of_items[:, 0] = 0
     # A skill is as easy as the sets that it is in, weighted by their answers.
     sets, members = data.skill_sets.owners, data.skill_sets.members
