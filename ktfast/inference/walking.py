@@ -16,6 +16,12 @@ from ktfast.models.state import State, most_students, restarted, select
 from ktfast.ops import precision
 
 CHUNK, ROWS_AT_ONCE = 200, 12_800
+SUREST = 15.0  # a logit; much past it, float32 rounds a probability to 1
+
+
+def chances(logits: Tensor) -> NDArray[np.float32]:
+    """Never exactly 0 or 1."""
+    return logits.clamp(-SUREST, SUREST).sigmoid().cpu().numpy()
 
 
 def in_window(answers: Any, window: int) -> Any:
@@ -84,5 +90,5 @@ def predict(model: Model, data: Encoded, window: int) -> NDArray[np.float32]:
             for _, batch, logits, *_ in walk(model, data, students, window, scoring=True)
         ]
         rows, logits = zip(*pieces, strict=True)
-        probability[np.concatenate(rows)] = torch.cat(logits).sigmoid().cpu().numpy()
+        probability[np.concatenate(rows)] = chances(torch.cat(logits))
     return probability
