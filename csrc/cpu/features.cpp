@@ -149,10 +149,11 @@ Event event_of(const Question& question, bool timed, int correct, float response
       ability += share * record.rating[speed];
       variance += share * share * rating_variance(record, scope, speed);
     });
-    const float p = chance(question.easiness + question.slope * ability);
-    const float information = question.slope * question.slope * p * (1 - p);
-    event.pull[speed] = question.slope * (correct - p) / (1 + variance * information);
-    event.information[speed] = information / (1 + variance * information);
+    // Uncertainty about ability flattens the curve, by the probit approximation.
+    const float flat = 1 / std::sqrt(1 + 0.3927f * question.slope * question.slope * variance);
+    const float slope = flat * question.slope, p = chance(flat * question.easiness + slope * ability);
+    event.pull[speed] = slope * (correct - p);
+    event.information[speed] = slope * slope * p * (1 - p);
   }
   return event;
 }

@@ -63,8 +63,8 @@ void put_history(Put& put, const Record& record, const Question& question, const
   put("outcome_2", outcome_before(record, 1));
   put("outcome_3", outcome_before(record, 2));
   put("lately", record.lately);
-  put("steady_rating", record.rating[0]);
-  put("quick_rating", record.rating[1]);
+  put("steady_rating", record.rating[kSteady]);
+  put("quick_rating", record.rating[kQuick]);
   put("gap_1", log_of(record.gaps[0]) / 6);
   put("gap_2", log_of(record.gaps[1]) / 6);
   put("since_right", record.right > 0 ? log_of(record.since_right + elapsed) / 6 : 0);
@@ -84,6 +84,32 @@ void put_history(Put& put, const Record& record, const Question& question, const
     put("slow_right", (record.outcomes & 1) * record.response / 2);
     put("slow_wrong", (~record.outcomes & 1) * record.response / 2);
   }
+}
+
+// For mastery: see standing.py.
+template <class Put>
+void put_standing(Put& put, const Question& question, const Groups& groups) {
+  bool same_sitting = false;
+  for (const Record* skill : question.skills)
+    same_sitting |= groups.timed && skill->tries() > 0 && elapsed_since(*skill, question) < kSittingGap;
+  put("new_item", question.item->tries() == 0);
+  put("same_sitting", same_sitting);
+  put("skill_easiness", question.easiness - question.item_easiness);
+  put("steady_rating", question.student->overall.rating[kSteady]);
+  put.mean("", question.skills, [&](const Record& skill) {
+    const float met = skill.tries() > 0, elapsed = elapsed_since(skill, question);
+    put("practised", met);
+    put("skill_steady_rating", skill.rating[kSteady]);
+    put("skill_middling_rating", skill.rating[kMiddling]);
+    put("skill_quick_rating", skill.rating[kQuick]);
+    put("tries", log_of(skill.tries()) / 2);
+    put("right", log_of(skill.right) / 2);
+    put("not_wrong", -log_of(skill.wrong) / 2);
+    if (!groups.timed) return;
+    put("boost", met * (elapsed < kSittingGap));
+    put("fresh", -log_of(elapsed / kSittingGap) / 4);
+    put("fresh_right", log_of(fading(elapsed, 1, true) * skill.faded[1][1]) / 2);
+  });
 }
 
 // The context x: all that is known before the answer.
@@ -114,6 +140,7 @@ void put_context(Put& put, const Question& question, const Groups& groups) {
     put("previous_outcome", student.outcome);
   }
   if (groups.history) {
+    put("skills", log_of(question.skills.size() - 1));
     put.of("overall_", overall, history);
     put.mean("skill_", question.skills, history);
     if (groups.items) {
@@ -121,6 +148,7 @@ void put_context(Put& put, const Question& question, const Groups& groups) {
       put.of("item_", *question.item, history);
     }
   }
+  if (groups.standing) put_standing(put, question, groups);
 }
 
 // The evidence y: the answer itself.

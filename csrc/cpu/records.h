@@ -9,7 +9,7 @@
 
 namespace ktfast {
 
-constexpr int kSpeeds = 2;  // the ratings are kept twice: steady, and quick to change
+enum Speed { kSteady, kMiddling, kQuick, kSpeeds };  // how fast a rating is taken to change
 constexpr int kSpans = 2;
 constexpr float kSpanSeconds[kSpans] = {600, 2 * 86400}, kSpanAnswers[kSpans] = {10, 100};
 constexpr float kSittingGap = 1800;  // seconds without an answer that end a sitting
@@ -45,7 +45,7 @@ enum Scope { kOverall, kSkill, kItem };
 
 // Ability on a question is the sum of three ratings, each a random walk seen through outcomes.
 constexpr float kPriorVariance[3] = {0.5f, 0.4f, 0.3f};
-constexpr float kDrift[kSpeeds][3] = {{0.001f, 0.01f, 0.02f}, {0.03f, 0.15f, 0.3f}};
+constexpr float kDrift[kSpeeds][3] = {{0.001f, 0.01f, 0.02f}, {0.004f, 0.07f, 0.1f}, {0.04f, 0.25f, 0.3f}};
 
 inline float rating_variance(const Record& record, Scope scope, int speed) {
   return kPriorVariance[scope] - record.settled[speed];
@@ -58,7 +58,7 @@ struct Event {
   bool timed;
   int correct;
   float surprise, variance, response;
-  float pull[kSpeeds], information[kSpeeds];  // of the extended Kalman filter
+  float pull[kSpeeds], information[kSpeeds];  // on ability, and about it
 };
 
 inline float fading(float elapsed, int span, bool timed) {

@@ -152,17 +152,28 @@ class Model(nn.Module):
         """The layers between the memory and the prediction, for one answer of each student."""
         raise NotImplementedError
 
-    def probe(self, state: State, positions: NDArray, skills: NDArray) -> Tensor:
-        """`[B, K]`: each student's logit on an unseen item of each skill."""
-        students, count = len(positions), len(skills)
-        items, which = np.zeros(students * count, np.int32), np.tile(np.arange(count), students)
-        sets = SkillSets.singles(skills)
+    def probe(
+        self, state: State, positions: NDArray, skills: NDArray, times: NDArray | None
+    ) -> Tensor:
+        """`[B, K]`: each student's logit on an unseen item of each skill, at their time."""
+        questions, askers = self.new_items(positions, skills, times)
+        return self.ask(questions, state, askers).view(len(positions), len(skills))
+
+    def new_items(
+        self, positions: NDArray, skills: NDArray, times: NDArray | None
+    ) -> tuple[Batch, NDArray]:
+        """The questions of `probe`, and whose each is."""
+        askers, which = np.divmod(np.arange(len(positions) * len(skills)), len(skills))
         questions = single_answers(
-            items, which, sets, self.device, positions.repeat(count), coding=self.feature_coding
+            np.zeros(len(askers), np.int32),
+            which,
+            SkillSets.singles(skills),
+            self.device,
+            positions[askers],
+            {} if times is None else {"time": times[askers]},
+            self.feature_coding,
         )
-        return self(questions, select(state, np.arange(students).repeat(count)))[0].view(
-            students, count
-        )
+        return questions, askers
 
 
 def id_table(count: int, width: int, spread: float = 0.0) -> nn.Parameter:

@@ -66,7 +66,9 @@ class MemoryModel(Model):
         weights = batch.per_skills(self.skill_key, self.attention)
         return {"read": (weights[:, None] @ self.current(state))[:, 0]}
 
-    def probe(self, state: State, positions: NDArray, skills: NDArray) -> Tensor:
+    def probe(
+        self, state: State, positions: NDArray, skills: NDArray, times: NDArray | None
+    ) -> Tensor:
         """A question needs no write, and so no copy of the memory."""
         count, sets = len(skills), SkillSets.singles(skills)
         questions = single_answers(

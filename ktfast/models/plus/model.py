@@ -1,12 +1,12 @@
-"""deep-irt-plus: Rasch statistics and practice counts around a one-slot erase/add memory.
+"""deep-irt-plus: a student's records and Rasch statistics around a one-slot erase/add memory.
 
 What is written depends on the item and on how surprising the outcome was, so a right answer to a
-hard item counts for more. The counts hold what is particular to each skill; with them, further
-slots add nothing.
+hard item counts for more. The records hold what is particular to each skill and item; with them,
+further slots add nothing.
 
-For one answer, x is its context (easiness, practice, repeats, features) and y its evidence
-(outcome, surprise, measures, after-features); context.py works them out. u is the item's vector,
-m the memory, and each capital a linear layer.
+For one answer, x is its context (easiness, practice, history, features), centred and scaled, and y
+its evidence (outcome, surprise, measures, after-features); context.py works them out. u is the
+item's vector, m the memory, and each capital a linear layer.
 
     easiness = rasch(skills) + rasch(item) + weight(item's answers) * ridge(u)                (1)
     key      = embedding(skills) + trust(item's answers) * embedding(item) + U u              (2)
@@ -32,19 +32,27 @@ from torch.nn.functional import embedding, pad, silu
 
 from ktfast import ops
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, Sizes, id_table
-from ktfast.models.batch import Batch, to_device
-from ktfast.models.plus import prior, rasch
-from ktfast.models.plus.context import EASINESS, TRUST, Context, Statistics
-from ktfast.models.settings import Count
+from ktfast.models.base import Sizes, id_table
+from ktfast.models.batch import Batch
+from ktfast.models.plus import logistic, training_set
+from ktfast.models.plus.context import EASINESS, TRUST, Context
+from ktfast.models.plus.questions import REGRESSED, KnownQuestions
+from ktfast.models.plus.standing import Standing
+from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.ops import checks
+from ktfast.ops.dropout import Dropout
 
 FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
 GAIN = 3.0  # on the usual starting weights, which take several more epochs
+SPREAD, LEAST_SPREAD = 0.4, 0.02  # of a column of the context: after scaling, and added before
+START_PENALTY = 300.0  # of the regression that the shortcut starts as
+SMALL_LOG = 60_000  # answers; past that, dropout falls in proportion
+FOR_MASTERY = 300_000  # about how many answers it is fitted on
+ITEM_GAIN = 1.0
 
 
-class DeepIrtPlus(Model):
+class DeepIrtPlus(KnownQuestions):
     """The switches take parts away, for the ablation."""
 
     training_defaults: ClassVar[dict[str, Any]] = {
@@ -53,19 +61,16 @@ class DeepIrtPlus(Model):
         "patience": 2,
     }
     item_decay = 3e-6
-    search: ClassVar = {"dim": (32, 64, 96, 128)}
+    search: ClassVar = {"dim": (32, 64, 96, 128), "dropout": (0.0, 0.15, 0.3, 0.45)}
     has_memory = True
-    of_skills: Tensor  # [skills, 2] and [items, 2], from rasch.fit
-    of_items: Tensor
     places: Tensor  # [items]: each item's row of `item_own`, or 0
-    marks: Tensor  # [skills]: numbers so scattered that sets of skills differ in their mean
-    ridge: Tensor  # [item_features], from prior.fit
-    ridge_items: Tensor  # [1]: how many items that rests on
+    scaling: Tensor  # [2, width]: each column's mean, and its factor
 
     def __init__(
         self,
         sizes: Sizes,
-        dim: Count = 96,
+        dim: Count = 64,
+        dropout: Share = 0.3,
         statistics: bool = True,
         practice: bool = True,
         repeats: bool = True,
@@ -74,29 +79,18 @@ class DeepIrtPlus(Model):
         memory: bool = True,
         rich: bool = True,
     ) -> None:
-        super().__init__()
+        wanted = {"statistics": True, "practice": practice, "repeats": repeats, "history": history}
+        context = Context(sizes, [name for name in wanted if wanted[name]], rich)
+        super().__init__(sizes, context, statistics)
         checks.count("deep-irt-plus", "dim", dim, 1, checks.MAX_SIZE)
-        groups = [
-            "statistics",
-            *["practice"] * practice,
-            *["repeats"] * repeats,
-            *["history"] * history,
-        ]
-        self.context = Context(sizes, groups, rich)
-        self.statistics = statistics
-        self.remembers = memory
-        self.sizes = sizes
-        width = len(self.context.names) + sizes.features
-        self.register_buffer("of_skills", torch.zeros(sizes.skills, 2))
-        self.register_buffer("of_items", torch.zeros(sizes.items, 3))
+        self.remembers, self.dropout = memory, dropout
+        width = len(context.names) + sizes.features
         self.register_buffer("places", torch.zeros(sizes.items, dtype=torch.int64))
-        self.register_buffer("marks", torch.zeros(sizes.skills, dtype=torch.int64))
-        if sizes.item_features:
-            self.register_buffer("ridge", torch.zeros(sizes.item_features))
-            self.register_buffer("ridge_items", torch.zeros(1))
+        self.register_buffer("scaling", torch.tensor([[0.0], [1.0]]).repeat(1, width))
         self.register_load_state_dict_pre_hook(DeepIrtPlus._make_room)
-        self.register_load_state_dict_post_hook(DeepIrtPlus._copy_to_host)
-        self._copy_to_host()
+        self.register_load_state_dict_post_hook(DeepIrtPlus.copy_to_host)
+        self.copy_to_host()
+        self.standing = Standing(sizes)
 
         self.skill_key = id_table(sizes.skills, dim, 0.1)
         self.skill_value = id_table(sizes.skills, 2 * dim, 0.1)
@@ -106,30 +100,21 @@ class DeepIrtPlus(Model):
         if sizes.item_features:
             self.item_vector = nn.Parameter(torch.zeros(sizes.item_features, dim))
         self.from_context = nn.Linear(width, dim)
-        self.from_answer = nn.Linear(
-            len(self.context.evidence_names) + 2 * sizes.after_features, dim
-        )
+        self.from_answer = nn.Linear(len(context.evidence_names) + 2 * sizes.after_features, dim)
         self.gates = nn.Linear(dim, 2 * dim)
         self.focus = nn.Linear(dim, dim)
         self.joint = nn.Linear(2 * dim, 2 * dim)
         self.deeper = nn.Linear(dim, dim)
         self.output = nn.Linear(dim, 1)
         self.shortcut = nn.Linear(width, 1, bias=False)
+        self.drop_inputs, self.drop_hidden = Dropout(0), Dropout(0)
         with torch.no_grad():
-            for layer, gain in (
-                (self.from_context, GAIN),
-                (self.from_answer, GAIN),
-                (self.gates, GAIN**0.5),
-            ):
-                layer.weight *= gain
+            self.from_context.weight *= GAIN
+            self.from_answer.weight *= GAIN
+            self.gates.weight *= GAIN**0.5
             self.joint.weight[:dim] *= GAIN**0.5
             self.gates.bias[:dim] += torch.linspace(-4, 1.5, dim)  # from long memories to short
-            self.shortcut.weight.copy_(torch.eye(1, width))  # so training starts from the easiness
-
-    def _in_use(self, of_skills: NDArray, of_items: NDArray) -> tuple[NDArray, NDArray]:
-        if self.statistics:
-            return of_skills, of_items
-        return of_skills * np.float32([0, 1]), of_items * np.float32([0, 1, 0])
+            self.output.weight.zero_()  # so training starts from the shortcut alone
 
     def _make_room(self, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
         if self.item_own is not None and prefix + "item_own" in saved:
@@ -140,135 +125,131 @@ class DeepIrtPlus(Model):
         if rows != len(self.item_own):
             self.item_own.data = pad(self.item_own.data, (0, 0, 0, rows - len(self.item_own)))
 
-    def _copy_to_host(self, *_: object) -> None:
-        self.tables = self._in_use(
-            self.of_skills.cpu().numpy()[None], self.of_items.cpu().numpy()[None]
-        )
+    def copy_to_host(self, *_: object) -> None:
+        super().copy_to_host()
         self.embedding_rows = self.places.cpu().numpy()
-        self.host_marks = self.marks.cpu().numpy()
-        if self.sizes.item_features:
-            self.host_ridge = self.ridge.cpu().numpy()[None]
+        self.host_mean, self.host_factor = self.scaling.cpu().numpy()
 
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
-        folded = rasch.fit(data, len(self.of_skills), len(self.of_items))
-        for table, saved in zip(folded, (self.of_skills, self.of_items), strict=True):
-            old = saved.cpu().numpy()
-            kept = table[-1, :, 1] < old[:, 1] / 2  # the saved model knew these ids much better
-            table[:, kept] = old[kept]
-            saved.copy_(torch.from_numpy(table[-1]))
-        self.folded = self._in_use(*folded)
-        marks = np.random.default_rng(0).integers(1, 1 << 40, len(self.marks))
-        marks[0] = 0  # the unseen skill
-        self.marks.copy_(torch.from_numpy(marks))
+        self.fit_statistics(data, window, seed)
         if self.item_own is not None:
             counts, used = self.of_items[:, 1] * (self.places == 0), int(self.places.max()) + 1
             room = min(int((counts >= FEWEST_ANSWERS).sum()), MOST_EMBEDDED - used)
             self._resize_embeddings(used + room)
             chosen = counts.argsort(descending=True, stable=True)[:room]
             self.places[chosen] = torch.arange(used, used + room, device=self.device)
-        if self.sizes.item_features:
-            self._fit_ridge(data)
-        self._copy_to_host()
+        if fresh:
+            self._start_as_regression(data, window, seed)
+        self._fit_standing(data, window, seed)
+        self.drop_hidden.p = self.dropout * min(SMALL_LOG / len(data.correct), 1)
+        self.drop_inputs.p = self.drop_hidden.p / 3
+        self.copy_to_host()
 
-    def _fit_ridge(self, data: Encoded) -> None:
-        self.folded_ridge, items = prior.fit(data, len(self.of_skills))
-        if items < float(self.ridge_items) / 2:  # the saved model knew many more
-            self.folded_ridge[:] = self.ridge.cpu().numpy()
-        else:
-            self.ridge.copy_(torch.from_numpy(self.folded_ridge[-1]))
-            self.ridge_items.fill_(items)
+    def _start_as_regression(self, data: Encoded, window: int, seed: int) -> None:
+        """Sets the context's scaling, and fits the shortcut."""
+        contexts, outcomes = [], []
+        for batch in training_set.sample(data, window, seed, REGRESSED):
+            context, correct = self.out_of_fold(self.context, batch)
+            contexts.append(self._with_features(batch, context, True))
+            outcomes.append(correct)
+        context = np.vstack(contexts)
+        mean, factor = context.mean(0), SPREAD / (context.std(0) + LEAST_SPREAD)
+        start = np.zeros(len(mean) + 1)  # the easiness, as it is
+        start[0], start[-1] = 1 / factor[0], mean[0]
+        inputs = logistic.with_ones((context - mean) * factor)
+        weights = logistic.fit(inputs, np.concatenate(outcomes), start, START_PENALTY)
+        self.scaling.copy_(torch.from_numpy(np.stack([mean, factor])))
+        self.shortcut.weight.detach().copy_(torch.from_numpy(weights[:-1]))
+        self.output.bias.detach().fill_(float(weights[-1]))
+
+    def _fit_standing(self, data: Encoded, window: int, seed: int) -> None:
+        parts = []
+        for batch in training_set.sample(data, window, seed, FOR_MASTERY):
+            members, starts, sizes = batch.skills
+            only_skill = members[starts] * (sizes == 1)
+            parts.append((*self.out_of_fold(self.standing.context, batch), only_skill))
+        self.standing.fit(*map(np.concatenate, zip(*parts, strict=True)))
 
     def initial_state(self) -> State:
         return {"memory": self.initial[None]} | self.context.initial_state()
 
-    def _statistics(self, batch: Batch) -> Statistics:
-        """In training they leave out the answer's student."""
-        if self.training:
-            folds, tables = rasch.fold_of(batch.data, batch.rows), self.folded
-        else:
-            folds, tables = np.zeros(len(batch), np.int64), self.tables
-        return Statistics(batch.item, folds, *tables, self.host_marks)
-
-    def easiness_from_vectors(self, batch: Batch) -> NDArray:
-        """`[L]`: the last term of (1)."""
-        _, folds, of_skills, of_items, _ = self._statistics(batch)
-        ids, table = batch.item, of_items
-        if batch.coding.skill_rows is not None:  # the items stand in for skills
-            ids, table = batch.skills.members, of_skills
-        counts = table[folds, ids, 1] * (ids > 0)
-        ridge = self.folded_ridge if self.training else self.host_ridge
-        predicted = np.einsum("ld,ld->l", batch.vector_array, ridge[folds])
-        return prior.weight(counts) * predicted * self.statistics
-
-    def _with_features(self, batch: Batch, context: NDArray) -> Tensor:
-        """The context x, with what the user's own columns and items' vectors add."""
+    def _with_features(self, batch: Batch, context: NDArray, training: bool) -> NDArray:
+        """With what the user's own columns and items' vectors add."""
         if self.sizes.item_features:
-            context[:, EASINESS] += self.easiness_from_vectors(batch)[:, None]
+            context[:, EASINESS] += self.easiness_from_vectors(batch, training)[:, None]
         if self.sizes.features:
             context = np.hstack([context, batch.feature_array(before=True)])
-        return batch.tensor(context)
+        return context
 
-    def describe(self, batch: Batch, state: State) -> tuple[Tensor, Tensor, State]:
-        """The context x, the evidence y, and the records' new state."""
-        context, evidence, after = self.context.walk(batch, self._statistics(batch), state)
+    def question(self, batch: Batch, context: NDArray) -> tuple[Tensor, Tensor, Tensor]:
+        """The key, the question and x, from the context as context.py gives it."""
+        key = batch.per_skills(self.skill_key)
+        rows = self.embedding_rows[batch.item]
+        if self.item_own is not None and (self.training or rows.any()):
+            trust = batch.tensor(context[:, TRUST, None] * (rows[:, None] > 0))
+            key = torch.addcmul(
+                key, trust, embedding(batch.tensor(rows), self.item_own), value=ITEM_GAIN
+            )
+        if width := self.sizes.item_features:
+            key = key + batch.item_features @ self.item_vector / width  # (2)
+        context = self._with_features(batch, context, self.training)
+        context -= self.host_mean
+        context *= self.host_factor
+        x = seen = batch.tensor(context)
+        if self.training:
+            key, seen = self.drop_inputs(key), self.drop_inputs(x)
+        return key, key + self.from_context(seen), x  # (3)
+
+    def head(self, reads: Tensor, key: Tensor, question: Tensor, x: Tensor) -> Tensor:
+        """`[L]`"""
+        if self.training:
+            reads = self.drop_hidden(reads)
+        relevant = torch.addcmul(reads, reads, self.focus(key))
+        hidden, gate = self.joint(torch.cat([relevant, question], 1)).chunk(2, 1)  # (4)
+        hidden = silu(hidden) * gate
+        if self.training:
+            hidden = self.drop_hidden(hidden)
+        return (self.output(hidden + silu(self.deeper(hidden))) + self.shortcut(x)).view(-1)  # (5)
+
+    def write(self, batch: Batch, question: Tensor, evidence: NDArray) -> tuple[Tensor, ...]:
+        """(6), as the weights, erase and add of a memory with one slot."""
         if self.sizes.after_features:
             told = batch.feature_array(before=False)
             signed = told * (2 * batch.correct[:, None] - 1)
             evidence = np.hstack([evidence, told, signed], dtype=np.float32)
-        return self._with_features(batch, context), batch.tensor(evidence), after
-
-    def key(self, batch: Batch, context: Tensor) -> Tensor:
-        """(2)"""
-        key = batch.per_skills(self.skill_key)
-        rows = self.embedding_rows[batch.item]
-        if self.item_own is not None and (self.training or rows.any()):
-            trust = context[:, TRUST, None] * to_device(rows[:, None] > 0, key.device)
-            key = torch.addcmul(key, trust, embedding(to_device(rows, key.device), self.item_own))
-        if width := self.sizes.item_features:
-            key = key + batch.item_features @ self.item_vector / width
-        return key
-
-    def write(
-        self, question: Tensor, value: Tensor, evidence: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """(6), as the weights, erase and add of a memory with one slot."""
-        erase, add = self.gates(silu(question + value + self.from_answer(evidence))).chunk(2, 1)
+        value = batch.per_outcome(self.skill_value) + self.from_answer(batch.tensor(evidence))
+        erase, add = self.gates(silu(question + value)).chunk(2, 1)
         erase = erase.sigmoid()
         add = erase * add
         return erase.new_full((erase.shape[0], 1), float(self.remembers)), erase, add + add
 
-    def head(self, reads: Tensor, key: Tensor, question: Tensor, context: Tensor) -> Tensor:
-        """`[L, 1]`"""
-        relevant = torch.addcmul(reads, reads, self.focus(key))
-        hidden, gate = self.joint(torch.cat([relevant, question], 1)).chunk(2, 1)  # (4)
-        hidden = silu(hidden) * gate
-        return self.output(hidden + silu(self.deeper(hidden))) + self.shortcut(context)  # (5)
-
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        context, evidence, after = self.describe(batch, state)
-        key = self.key(batch, context)
-        question = key + self.from_context(context)  # (3)
-        writes = self.write(question, batch.per_outcome(self.skill_value), evidence)
-        reads, memory = ops.memory_scan_packed(*writes, state["memory"], batch.counts)  # (7)
-        after["memory"] = memory
-        return self.head(reads, key, question, context)[:, 0], after
+        statistics = self.statistics_of(batch, self.training)
+        context, evidence, after = self.context.walk(batch, statistics, state)
+        key, question, x = self.question(batch, context)
+        writes = self.write(batch, question, evidence)
+        reads, after["memory"] = ops.memory_scan_packed(
+            *writes, state["memory"], batch.counts
+        )  # (7)
+        return self.head(reads, key, question, x), after
 
     def ask(self, questions: Batch, state: State, askers: NDArray) -> Tensor:
         """A question needs no write, and so no copy of the records."""
-        context = self.context.ask(questions, self._statistics(questions), state, askers)
-        context = self._with_features(questions, context)
-        key = self.key(questions, context)
-        reads = embedding(questions.tensor(askers), state["memory"][:, 0]) * self.remembers
-        return self.head(reads, key, key + self.from_context(context), context)[:, 0]
+        statistics = self.statistics_of(questions, self.training)
+        context = self.context.ask(questions, statistics, state, askers)
+        reads = embedding(questions.tensor(askers), state["memory"][:, 0])
+        return self.head(reads if self.remembers else 0 * reads, *self.question(questions, context))
 
-    def difficulty(self, questions: Batch) -> Tensor:
-        """Minus (1)."""
-        of_skills = questions.per_skills(self.of_skills)
-        of_items = questions.per_item(self.of_items)
-        easiness = (of_skills[:, 0] + of_items[:, 0]) * self.statistics
-        if self.sizes.item_features:
-            easiness = easiness + questions.tensor(self.easiness_from_vectors(questions))
-        return -easiness
+    def probe(
+        self, state: State, positions: NDArray, skills: NDArray, times: NDArray | None
+    ) -> Tensor:
+        if not self.standing.is_fitted:  # in a model from before format 3
+            return super().probe(state, positions, skills, times)
+        questions, askers = self.new_items(positions, skills, times)
+        statistics = self.statistics_of(questions, False)
+        features = self.standing.context.ask(questions, statistics, state, askers)
+        logits = self.standing(features, questions.skills.members)
+        return torch.from_numpy(logits).view(len(positions), len(skills))
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
         return {"memory": state["memory"][:, 0]}
