@@ -1,5 +1,6 @@
 """Small NumPy steps that the data and the models share."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -65,3 +66,7 @@ def cut(lengths: NDArray, size: int) -> tuple[NDArray, NDArray, NDArray]:
     owner = np.repeat(np.arange(len(lengths)), counts)
     offset = ranges(np.zeros_like(counts), counts) * size
     return owner, offset, np.minimum(lengths[owner] - offset, size)
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    return (slice(first, first + size) for first in range(0, count, size))

@@ -234,6 +234,14 @@ class Describer {
 }  // namespace
 
 void bind_features(py::module_& module) {
+  module.attr("sitting_gap") = kSittingGap;
+  // For migrations, which know only the first fields.
+  module.def("record_of", [](Ledger::Key key, double when, const std::array<float, 4>& sums) {
+    Record record;
+    record.key = key, record.when = when;
+    record.wrong = sums[0], record.right = sums[1], record.surprise = sums[2], record.variance = sums[3];
+    return py::bytes(reinterpret_cast<const char*>(&record), sizeof record);
+  });
   py::class_<Describer>(module, "Describer", py::module_local())
       .def(py::init<std::array<bool, 8>>())
       .def_readonly("context_names", &Describer::context_names)

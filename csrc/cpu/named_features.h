@@ -141,6 +141,12 @@ void put_context(Put& put, const Question& question, const Groups& groups) {
   }
   if (groups.history) {
     put("skills", log_of(question.skills.size() - 1));
+    if (groups.timed) {
+      const float met = overall.tries() > 0, elapsed = elapsed_since(overall, question);
+      put("this_second", met / (1 + elapsed));
+      put("this_moment", met / (1 + elapsed / 8));
+      put("this_minute", met / (1 + elapsed / 60));
+    }
     put.of("overall_", overall, history);
     put.mean("skill_", question.skills, history);
     if (groups.items) {

@@ -1,4 +1,4 @@
-// The baselines' ledgers, whose records are a 64-bit key and some doubles.
+// The ledgers of the baselines and of live students, whose records are a 64-bit key and some doubles.
 #include "practice.h"
 
 #include "answers.h"
@@ -61,23 +61,40 @@ Array<double> recall(const py::list& ledgers, const Array<int64_t>& owners,
   return values;
 }
 
-// The ledgers with `values [R, D]` under those keys. `owners` never falls.
-py::list store(const py::list& ledgers, const Array<int64_t>& owners, const Array<int64_t>& keys,
-               const Array<double>& values) {
-  const py::ssize_t width = values.shape(1);
-  const std::vector<double> blank(1 + width);
+// The ledgers after write(pair, values) on the record of each pair of an owner and a key. A new
+// record has the values `blank`, and `owners` never falls.
+template <class Write>
+py::list rewritten(const py::list& ledgers, const Array<int64_t>& owners, const Array<int64_t>& keys,
+                   std::vector<double> blank, Write write) {
+  blank.insert(blank.begin(), 0);  // for the key
   py::list after;
-  int64_t row = 0;
+  int64_t pair = 0;
   for (int64_t student = 0; student < py::ssize_t(ledgers.size()); ++student) {
-    int64_t end = row;
+    int64_t end = pair;
     while (end < keys.size() && *owners.data(end) == student) ++end;
     const Ledger ledger = Ledger(ledgers[student], blank.size() * sizeof(double))
-                              .opened({keys.data() + row, keys.data() + end}, blank.data());
-    for (; row < end; ++row)
-      std::copy_n(values.data(row), width, ledger.find<double>(*keys.data(row)) + 1);
+                              .opened({keys.data() + pair, keys.data() + end}, blank.data());
+    for (; pair < end; ++pair) write(pair, ledger.find<double>(*keys.data(pair)) + 1);
     after.append(ledger.bytes);
   }
   return after;
+}
+
+// Puts `values [R, D]` under those keys.
+py::list store(const py::list& ledgers, const Array<int64_t>& owners, const Array<int64_t>& keys,
+               const Array<double>& values) {
+  const py::ssize_t width = values.shape(1);
+  return rewritten(ledgers, owners, keys, std::vector<double>(width),
+                   [&](int64_t pair, double* own) { std::copy_n(values.data(pair), width, own); });
+}
+
+// Each record is a count, and the latest time that is not NaN.
+py::list note(const py::list& ledgers, const Array<int64_t>& owners, const Array<int64_t>& keys,
+              const Array<double>& times) {
+  return rewritten(ledgers, owners, keys, {0, NAN}, [&](int64_t pair, double* own) {
+    own[0] += 1;
+    own[1] = std::fmax(own[1], *times.data(pair));
+  });
 }
 
 }  // namespace
@@ -86,6 +103,7 @@ void bind_practice(py::module_& module) {
   module.def("count_practice", count);
   module.def("recall", recall);
   module.def("store", store);
+  module.def("note_practice", note);
 }
 
 }  // namespace ktfast

@@ -1,30 +1,40 @@
-"""Abilities and difficulties, on one scale for every model: logit = 3 * ability - difficulty."""
+"""Mastery: the chance of a right first try at a new item of a skill, at a stated time.
+
+The question comes no sooner than the next sitting, so an answer just seen gives no boost. Ability
+is on one scale for every model: logit = 3 * ability - difficulty.
+"""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from ktfast.arrays import ranges
+from ktfast.arrays import ranges, slices
 from ktfast.data.log import Log
 from ktfast.data.readers.live import spelt
-from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
-from ktfast.inference import walking
+from ktfast.inference import difficulty, walking
+from ktfast.inference.progress import Progress
 from ktfast.inference.trained import Trained
 from ktfast.models.base import Model
-from ktfast.models.batch import Batch, single_answers
+from ktfast.models.batch import Batch
 from ktfast.models.state import State, most_students, select
 from ktfast.nn import ABILITY_SCALE
+from ktfast.ops.kernels.backends import cpu_kernels
 
 MOST_ROWS = 50_000_000
+MASTERED, FEWEST_ANSWERS = 0.8, 3  # a mastered skill has that chance or more, and those answers
+PAIRS_AT_ONCE = 1 << 14
 
 
-def slices(count: int, size: int) -> Iterator[slice]:
-    return (slice(first, first + size) for first in range(0, count, size))
+def shown_times(seconds: NDArray, reading: dict[str, Any]) -> NDArray:
+    if reading.get("time_unit") in (None, "unix", "spreadsheet"):
+        return (seconds * 1e6).round().astype("datetime64[us]")
+    return seconds
 
 
 def positions_of(names: Sequence[str] | None, known: pd.Index, kind: str) -> NDArray:
@@ -45,153 +55,186 @@ def positions_of(names: Sequence[str] | None, known: pd.Index, kind: str) -> NDA
     return found
 
 
-def _difficulties(
-    model: Model,
-    item: NDArray,
-    skill_set: NDArray,
-    skill_sets: SkillSets,
-    measures: dict[str, NDArray],
+def _asked_at(tracer: Trained, at: float, last_times: NDArray) -> NDArray | None:
+    if "time" not in tracer.vocabulary.measures:
+        return None
+    return np.fmax(at, last_times + cpu_kernels.sitting_gap)
+
+
+def _part(times: NDArray | None, some: Any) -> NDArray | None:
+    return None if times is None else times[some]
+
+
+def _probe(
+    model: Model, state: State, positions: NDArray, skills: NDArray, times: NDArray | None
 ) -> NDArray:
-    parts = []
-    for some in slices(len(item), most_students(model.initial_state())):
-        questions = single_answers(
-            item[some],
-            skill_set[some],
-            skill_sets,
-            model.device,
-            measures={name: each[some] for name, each in measures.items()},
-            coding=model.feature_coding,
-        )
-        parts.append(model.difficulty(questions))
-    return torch.cat(parts).cpu().numpy()
-
-
-def difficulty(tracer: Trained) -> pd.DataFrame:
-    vocabulary = tracer.vocabulary
-    skills, items = vocabulary.skills, vocabulary.items
-    codes, cells = pd.factorize(skills.append(vocabulary.item_skills))
-    item = np.append(
-        np.zeros(len(skills), int), np.arange(1, len(items) + 1) * vocabulary.uses_items
-    )
-    which = np.append(np.full(len(skills), -1), np.arange(len(items)))
-    vectors = {} if vocabulary.by_item else vocabulary.coding.vector_rows(items, which)
-    found = _difficulties(tracer.model, item, codes + 1, vocabulary.skill_table(cells), vectors)
-    if vocabulary.by_item:
-        return pd.DataFrame({"kind": "item", "item": skills, "skill": skills, "difficulty": found})
-    frames = [
-        pd.DataFrame(
-            {
-                "kind": "skill",
-                "item": pd.Series([None] * len(skills), dtype=skills.dtype),
-                "skill": skills,
-            }
-        ),
-        pd.DataFrame(
-            {
-                "kind": "item",
-                "item": items,
-                "skill": vocabulary.item_skills.where(vocabulary.item_skills != ""),
-            }
-        ),
-    ]
-    return pd.concat([each for each in frames if len(each)], ignore_index=True).assign(
-        difficulty=found
-    )
-
-
-def _probe(model: Model, state: State, positions: NDArray, skills: NDArray) -> NDArray:
     """`Model.probe`, a bounded number of (student, skill) pairs at a time."""
-    logits, pairs = (
-        np.empty((len(positions), len(skills)), np.float32),
-        most_students(model.initial_state()),
-    )
+    logits = np.empty((len(positions), len(skills)), np.float32)
+    pairs = most_students(state) if type(model).ask is Model.ask else PAIRS_AT_ONCE
     for students in slices(len(positions), max(pairs // len(skills), 1)):
+        own = {name: each[students] for name, each in state.items()}
         for some in slices(len(skills), pairs):
-            own = {name: each[students] for name, each in state.items()}
-            logits[students, some] = (
-                model.probe(own, positions[students], skills[some]).cpu().numpy()
-            )
+            found = model.probe(own, positions[students], skills[some], _part(times, students))
+            logits[students, some] = found.cpu().numpy()
     return logits
 
 
-def _mastery_logits(
-    model: Model, data: Encoded, window: int, skills: NDArray, after_each: bool
+def _logits(
+    model: Model,
+    data: Encoded,
+    window: int,
+    skills: NDArray,
+    times: NDArray | None,
+    after_each: bool,
 ) -> NDArray:
-    """`[students, skills]`, or `[answers, skills]`."""
-    moments = len(data.correct) if after_each else len(data.lengths)
-    logits, chunk = (
-        np.empty((moments, len(skills)), np.float32),
-        1 if after_each else walking.CHUNK,
-    )
+    """`[moments, skills]`: a moment is after each answer, or after each student's last."""
+    logits = np.empty((len(data.correct if after_each else data.lengths), len(skills)), np.float32)
+    chunk = 1 if after_each else walking.CHUNK
     for group in walking.groups(model, data.lengths, chunk):
         for active, batch, _, state, done in walking.walk(model, data, group, window, chunk):
             if after_each:
-                positions = walking.in_window(batch.positions + 1, window)
-                logits[batch.rows] = _probe(model, state, positions, skills)
-            elif done.any():
-                finished = group[active[done]]
-                positions = walking.in_window(data.lengths[finished], window)
-                logits[finished] = _probe(
-                    model, select(state, np.flatnonzero(done)), positions, skills
-                )
+                moments, answers = batch.rows, batch.positions + 1
+            else:
+                moments = group[active[done]]
+                state, answers = select(state, np.flatnonzero(done)), data.lengths[moments]
+            positions = walking.in_window(answers, window)
+            logits[moments] = _probe(model, state, positions, skills, _part(times, moments))
     return logits
 
 
-def _mend_restarts(
-    logits: NDArray, model: Model, data: Encoded, window: int, skills: NDArray, after_each: bool
-) -> None:
+def _whole_window_logits(
+    tracer: Trained, data: Encoded, skills: NDArray, times: NDArray | None, after_each: bool
+) -> NDArray:
     """A state that has just restarted knows nothing, so the latest answers that fit stand in."""
+    model, window = tracer.model, tracer.settings.window
+    logits = _logits(model, data, window, skills, times, after_each)
     shortest = min(filter(None, (window, model.window)), default=0)
     if shortest < 2:
-        return
+        return logits
     answers, ends = data.lengths, data.offsets[1:]
     if after_each:
         answers, ends = ranges(np.ones_like(answers), answers), np.arange(len(data.correct)) + 1
     at = np.flatnonzero(walking.in_window(walking.in_window(answers, window), model.window) == 0)
     if len(at):
         latest = data.stretches(ends[at] - shortest + 1, np.full(len(at), shortest - 1))
-        logits[at] = _mastery_logits(model, latest, window, skills, False)
+        logits[at] = _logits(model, latest, window, skills, _part(times, at), False)
+    return logits
+
+
+def _practice(
+    data: Encoded, times: NDArray, skills: NDArray, after_each: bool
+) -> tuple[NDArray, NDArray]:
+    """`[moments, skills]`: the counts of answers, and the last times."""
+    owners, sets = (
+        np.arange(len(data.lengths)).repeat(data.lengths),
+        data.skill_sets.take(data.skill_set),
+    )
+    column = pd.Index(skills).get_indexer(sets.members)
+    rows = sets.owners[column >= 0]
+    cells = (rows if after_each else owners[rows]), column[column >= 0]
+    shape = len(owners if after_each else data.lengths), len(skills)
+    answers, last_times = np.zeros(shape, np.int32), np.full(shape, np.nan)
+    np.add.at(answers, cells, np.int32(1))
+    np.fmax.at(last_times, cells, times[rows])
+    if after_each:
+        answers = pd.DataFrame(answers).groupby(owners).cumsum().to_numpy()
+        last_times = pd.DataFrame(last_times).groupby(owners).ffill().to_numpy()
+    return answers, last_times
+
+
+def _columns(
+    tracer: Trained, skills: NDArray, logits: NDArray, answers: NDArray, last_times: NDArray
+) -> dict[str, Any]:
+    """From `[moments, skills]`."""
+    codes = np.tile(np.arange(len(skills), dtype=np.int32), len(logits))
+    probability = walking.chances(torch.from_numpy(logits)).ravel()
+    return {
+        "skill": pd.Categorical.from_codes(codes, tracer.vocabulary.skills[skills - 1]),
+        "ability": ((logits + difficulty.of_skills(tracer.model, skills)) / ABILITY_SCALE).ravel(),
+        "probability": probability,
+        "answers": answers.ravel().astype(np.int32, copy=False),
+        "last_time": last_times.ravel(),
+        "mastered": (probability >= MASTERED) & (answers.ravel() >= FEWEST_ANSWERS),
+    }
+
+
+def _moment(tracer: Trained, times: NDArray, at: Any) -> float:
+    """`at` in seconds. By default it is the last of `times`, which are NaN without a clock."""
+    if at is None:
+        return float(np.fmax.reduce(times))
+    if np.isnan(times).all():
+        raise KtfastError("`at` needs a log with times; name their column with --time")
+    if np.isnan(moment := tracer.live_reader.measure("time", at)):
+        raise KtfastError(f"`at` must be a time; got {at!r}")
+    return moment
 
 
 def mastery(
     tracer: Trained,
     log: Log,
-    after_each: bool,
-    students: Sequence[str] | None,
-    skills: Sequence[str] | None,
+    after_each: bool = False,
+    students: Sequence[str] | None = None,
+    skills: Sequence[str] | None = None,
+    at: Any = None,
 ) -> pd.DataFrame:
-    model, names, window = tracer.model, tracer.vocabulary.skills, tracer.settings.window
-    chosen = positions_of(skills, names, "skill")
+    numbers = positions_of(skills, tracer.vocabulary.skills, "skill") + 1
+    moment = _moment(tracer, times_of(log), at)
     if students is not None:
         log = log.take(positions_of(students, log.students, "student"))
-    moments, count = len(log) if after_each else len(log.students), len(chosen)
-    if moments * count > MOST_ROWS:
+    lengths = np.add.reduceat(~(_latest_times(log) > moment), log.offsets[:-1], dtype=np.int64)
+    if not lengths.any():
+        raise KtfastError(f"no answer had been given by {at!r}")
+    if (lengths < log.lengths).any():
+        log = log.take(np.flatnonzero(lengths), first=lengths[lengths > 0])
+    moments = len(log) if after_each else len(log.students)
+    if moments * len(numbers) > MOST_ROWS:
         raise KtfastError(
-            f"mastery would have {moments * count:,} rows, and the limit is {MOST_ROWS:,}; choose "
-            "some students or skills"
+            f"mastery would have {moments * len(numbers):,} rows, and the limit is {MOST_ROWS:,}; "
+            "choose some students or skills"
         )
-    data, numbers = tracer.vocabulary.encode(log), chosen + 1
-    logits = _mastery_logits(model, data, window, numbers, after_each)
-    _mend_restarts(logits, model, data, window, numbers, after_each)
+    data, latest = tracer.vocabulary.encode(log), _latest_times(log)
+    if after_each:
+        asked = _asked_at(tracer, np.nan, latest)
+    else:
+        asked = _asked_at(tracer, moment, latest[log.offsets[1:] - 1])
+    logits = _whole_window_logits(tracer, data, numbers, asked, after_each)
+    answers, last_times = _practice(data, times_of(log), numbers, after_each)
 
     owners = np.arange(len(log.students), dtype=np.int32).repeat(log.lengths if after_each else 1)
-    columns = {"student": pd.Categorical.from_codes(owners.repeat(count), log.students)}
+    columns = {"student": pd.Categorical.from_codes(owners.repeat(len(numbers)), log.students)}
     if after_each:
-        columns["answer"] = (np.arange(1, moments + 1) - log.offsets[owners]).repeat(count)
-    own_difficulty = _difficulties(
-        model, np.zeros(count, int), np.arange(count), SkillSets.singles(numbers), {}
-    )
-    return pd.DataFrame(
-        columns
-        | {
-            "skill": pd.Categorical.from_codes(
-                np.tile(np.arange(count, dtype=np.int32), moments), names[chosen]
-            ),
-            "ability": ((logits + own_difficulty) / ABILITY_SCALE).ravel(),
-            "probability": torch.from_numpy(logits).sigmoid().numpy().ravel(),
-        },
-        copy=False,
-    )
+        columns["answer"] = (np.arange(1, moments + 1) - log.offsets[owners]).repeat(len(numbers))
+    columns |= _columns(tracer, numbers, logits, answers, shown_times(last_times, log.reading))
+    return pd.DataFrame(columns, copy=False)
+
+
+def times_of(log: Log) -> NDArray:
+    """NaN where unknown."""
+    return log.measures_for_a_model().get("time", np.full(len(log), np.nan))
+
+
+def _latest_times(log: Log) -> NDArray:
+    """For each answer, the latest time known of it and the student's earlier ones."""
+    owners = np.arange(len(log.students)).repeat(log.lengths)
+    return pd.Series(times_of(log)).groupby(owners).cummax().groupby(owners).ffill().to_numpy()
+
+
+def of_student(tracer: Trained, progress: Progress, at: float) -> pd.DataFrame:
+    """`at` is NaN for the time of their latest answer."""
+    skills = np.arange(1, len(tracer.vocabulary.skills) + 1)
+    position = np.array([walking.in_window(progress.answers, tracer.settings.window)])
+    asked = _asked_at(tracer, at, np.array([progress.last_time]))
+    logits = _probe(tracer.model, progress.state, position, skills, asked)
+    answers, last_times = progress.on_skills(skills)
+    shown = shown_times(last_times, tracer.record["reading"])
+    return pd.DataFrame(_columns(tracer, skills, logits, answers, shown))
+
+
+def to_practise(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows of mastery, as `Student.recommend` chooses and orders them."""
+    rows = rows[~rows["mastered"]]
+    is_new, chance = rows["answers"].to_numpy() == 0, rows["probability"].to_numpy()
+    return rows.iloc[np.lexsort([np.where(is_new, -chance, chance), is_new])]
 
 
 def trace(tracer: Trained, log: Log) -> Iterator[tuple[Batch, State]]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ktfast.data.log import Log
 from ktfast.errors import KtfastError
-from ktfast.inference import mastery, metrics
+from ktfast.inference import difficulty, mastery, metrics
 from ktfast.inference.trained import Data, Trained
 
 LONGEST_LABEL = 36
@@ -146,7 +146,7 @@ def hardest(tracer: Trained, count: int = 12) -> Figure:
     Example:
         >>> figure = ktfast.plots.hardest(tracer)
     """
-    kinds = list(mastery.difficulty(tracer).groupby("kind"))
+    kinds = list(difficulty.difficulty(tracer).groupby("kind"))
     made, panels = figure(
         9, 1.2 + 0.24 * min(count, max(len(rows) for _, rows in kinds)), len(kinds)
     )

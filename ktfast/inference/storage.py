@@ -19,7 +19,7 @@ from ktfast.errors import KtfastError
 from ktfast.files import MANIFEST, write_bytes
 from ktfast.inference import migrations
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHECKPOINT = "checkpoint.safetensors"
 _PARTS = {"weights": "safetensors", "vocabulary": "json"}
 
@@ -41,10 +41,14 @@ def _part_path(folder: Path, part: str, digest: str) -> Path:
 def _check_header(facts: Any, kind: str, path: Path) -> None:
     if not isinstance(facts, dict) or facts.get("format") != f"ktfast {kind}":
         raise KtfastError(f"{path} is not a ktfast {kind}")
-    if facts["format_version"] > FORMAT_VERSION:
+    check_version(facts["format_version"], str(path))
+
+
+def check_version(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
         raise KtfastError(
-            f"{path} has format version {facts['format_version']}, and this ktfast reads up to "
-            f"{FORMAT_VERSION}; upgrade ktfast"
+            f"{what} has format version {version}, and this ktfast reads up to {FORMAT_VERSION}; "
+            "upgrade ktfast"
         )
 
 
@@ -73,7 +77,7 @@ def fingerprint(weights: dict[str, Tensor], vocabulary: Any, settings: Any) -> s
     """Identifies a model by its numbers, and not by how a library lays them out in a file."""
     digest = hashlib.sha256(_json([vocabulary, settings]))
     for name in sorted(weights):
-        digest.update(weights[name].detach().cpu().contiguous().numpy().tobytes())
+        digest.update(weights[name].detach().cpu().contiguous().numpy())
     return digest.hexdigest()
 
 
@@ -118,7 +122,7 @@ def load_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor], Any]:
     if facts["format_version"] == 1:
         intact = fingerprint(weights, vocabulary, facts["config"]) == facts["fingerprint"]
         facts["record"]["reading"] = migrations.reading(vocabulary)
-        weights, vocabulary = migrations.tensors(weights), migrations.vocabulary(vocabulary)
+        vocabulary = migrations.vocabulary(vocabulary)
     else:
         intact = _checksum(facts) == facts["checksum"]
     if not intact:
@@ -139,13 +143,11 @@ def save_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[
 
 
 def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The facts include the `format_version`."""
     with reading(path), safe_open(path, "pt") as file:
         header = json.loads((file.metadata() or {}).get("ktfast", "null"))
         _check_header(header, kind, path)
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if fingerprint(tensors, None, header["facts"]) != header["sha256"]:
             raise KtfastError(f"{path} is damaged: it does not match its checksum")
-    facts = header["facts"]
-    if header["format_version"] == 1:
-        return migrations.tensors(tensors), migrations.students(facts)
-    return tensors, facts
+    return tensors, header["facts"] | {"format_version": header["format_version"]}

@@ -1,39 +1,33 @@
-"""Students who are followed live: predict, update, rank, save and restore."""
+"""A student who is followed live: predict, update, rank, mastery, save and restore."""
 
 import math
-from collections.abc import Iterable, Mapping
+import threading
 from datetime import timedelta
-from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from ktfast import files
-from ktfast.data.log import Log
-from ktfast.data.measures import VECTOR_ROW
-from ktfast.data.readers.live import spelt
-from ktfast.data.skill_sets import SkillSets
-from ktfast.errors import KtfastError, warn
-from ktfast.inference import mastery, storage, walking
-from ktfast.inference.live import Answer, Outlook
-from ktfast.inference.trained import Trained
-from ktfast.models.batch import single_answers
-from ktfast.models.state import State, joined, most_students, select, single
+from ktfast.errors import KtfastError
+from ktfast.inference import mastery, serving, state_files, walking
+from ktfast.inference.live import Outlook
+from ktfast.inference.progress import Progress
+from ktfast.inference.questions import Candidates, Features, Id, Skills
+from ktfast.models import asking
+from ktfast.models.state import State
+from ktfast.ops.kernels.backends import cpu_kernels
 
-Id = str | int
-Skills = Id | list[Id] | tuple[Id, ...] | set[Id]
-Features = Mapping[str, Any]
+_UNPICKLING = threading.Lock()
 
 
 class Student:
     """One student's state. Give an item, skills, or both; an item alone has its usual skills.
 
     Values are read as the training log's were: with its separators, units, dates and pass mark.
-    `Tracer.student` makes one.
+    `Tracer.student` makes one. Threads may share it. Its pickle holds the state without the model,
+    which must be open in the process that uses it.
 
     Attributes:
         answers: How many answers the student has given.
@@ -46,63 +40,57 @@ class Student:
         Student(1 answers)
     """
 
-    def __init__(
-        self, tracer: Trained, state: State | None = None, answers: int = 0, unseen: int = 0
-    ) -> None:
-        self.tracer, self.state = tracer, state or tracer.model.initial_state()
-        self.answers = answers
-        self.unseen = unseen
+    __slots__ = ("__weakref__", "_outlook", "_pickled", "lock", "progress", "tracer")
+
+    def __init__(self, tracer: serving.Server, progress: Progress | None = None) -> None:
+        self.tracer, self.progress = tracer, progress or Progress(tracer.model.initial_state())
+        self.lock = threading.Lock()  # held while `progress` is replaced
         self._outlook: Outlook | None = None
 
     def __repr__(self) -> str:
         return f"Student({self.answers} answers)"
 
+    def __copy__(self) -> "Student":
+        return Student(self.tracer, self.progress)
+
+    def __deepcopy__(self, _: object) -> "Student":
+        return self.__copy__()
+
+    def __getstate__(self) -> tuple[str, dict[str, Any], bytes]:
+        return self._pickled or (self.tracer.fingerprint, self.tracer.options, self.to_bytes())
+
+    def __setstate__(self, pickled: tuple[str, dict[str, Any], bytes]) -> None:
+        self._pickled: Any = pickled
+        self.lock, self._outlook = threading.Lock(), None
+
+    def __getattr__(self, name: str) -> Any:
+        """An unpickled student looks for the model when first used."""
+        if name == "_pickled":
+            return None
+        if name not in ("tracer", "progress"):
+            raise AttributeError(f"'Student' object has no attribute {name!r}")
+        with _UNPICKLING:
+            if self._pickled:
+                fingerprint, options, saved = self._pickled
+                self.tracer = serving.open_model(fingerprint, options)
+                self.progress, self._pickled = self.tracer.packer.unpack(saved), None
+        return object.__getattribute__(self, name)
+
     @property
-    def position(self) -> int:
+    def answers(self) -> int:
+        return self.progress.answers
+
+    @property
+    def unseen(self) -> int:
+        return self.progress.unseen
+
+    @property
+    def state(self) -> State:
+        return self.progress.state
+
+    def _position(self, answers: int) -> int:
         """The answers behind the state, which restarts if the model has a window."""
-        return walking.in_window(self.answers, self.tracer.settings.window)
-
-    def _measures(
-        self, measures: dict[str, Any], features: Features | None, answered: bool
-    ) -> dict[str, float]:
-        """Those that the model was trained with, in its numbers."""
-        reader, vocabulary = self.tracer.live_reader, self.tracer.vocabulary
-        known = {
-            name: reader.measure(name, measures[name])
-            for name in vocabulary.measures
-            if measures.get(name) is not None
-        }
-        if features is None and not vocabulary.features.features:
-            return known
-        given = {} if features is None else dict(features)
-        for each in vocabulary.features.features:
-            is_known = answered or each.before
-            if each.name in given and not is_known:
-                raise KtfastError(
-                    f"{each.name!r} is known only after the answer; give it to update"
-                )
-            if each.name in given:
-                known[each.name] = reader.feature(each, given.pop(each.name))
-            elif is_known:
-                warn(f"the feature {each.name!r} was not given, so a typical value stands in")
-        if given:
-            names = [each.name for each in vocabulary.features.features]
-            raise KtfastError(f"the model has no feature {next(iter(given))!r}; it has {names}")
-        return known
-
-    def _answer(
-        self, item: Id | None, skill: Skills | None, measures: dict[str, float]
-    ) -> tuple[Answer, bool]:
-        """The answer in the model's numbers, and whether it has an id that training did not see."""
-        number, skills, unseen = self.tracer.question(item, skill)
-        row = -1
-        if self.tracer.coding.vectors is not None:
-            row = self.tracer.vector_row(*self.tracer.names(item, skill))
-            measures = measures | {VECTOR_ROW: row}
-        if unseen:
-            used = "the trained stand-in is used" + " with the item's features" * (row >= 0)
-            warn(f"training did not see {unseen}, so {used}")
-        return Answer(number, skills, measures), bool(unseen)
+        return walking.in_window(answers, self.tracer.settings.window)
 
     def predict(
         self,
@@ -128,9 +116,12 @@ class Student:
             >>> 0 < tracer.student().predict("item1") < 1
             True
         """
-        answer, _ = self._answer(item, skill, self._measures({"time": time}, features, False))
-        self._outlook = outlook = self.tracer.live.outlook(self.state, self.position, answer)
-        return 0.5 + 0.5 * math.tanh(outlook.logit / 2)
+        tracer, now = self.tracer, self.progress
+        answer, _, _ = tracer.questions.one(item, skill, {"time": time}, features, False)
+        self._outlook = outlook = tracer.live.outlook(
+            now.state, self._position(now.answers), answer
+        )
+        return 1 / (1 + math.exp(-min(max(outlook.logit, -walking.SUREST), walking.SUREST)))
 
     def update(
         self,
@@ -151,7 +142,7 @@ class Student:
             item: The item's id.
             skill: Its skill, or a list of them.
             correct: The outcome, or a score such as the training log had.
-            time: When it was given.
+            time: When it was given. One before the latest answer's is refused.
             response_time: The time taken.
             attempts: The count of attempts.
             hints: The count of hints.
@@ -173,17 +164,29 @@ class Student:
             "hints": hints,
             "first_action": first_action,
         }
-        answer, unseen = self._answer(item, skill, self._measures(measures, features, True))
-        self.state = tracer.live.after(self.state, self.position, answer, outcome, self._outlook)
-        self._outlook = None
-        self.answers += 1
-        self.unseen += unseen
-        if self.position == 0:
-            self.state = tracer.model.initial_state()
+        answer, when, unseen = tracer.questions.one(item, skill, measures, features, True)
+        count = len(answer.skills)
+        with self.lock:
+            now = self.progress
+            if when < now.last_time:
+                raise out_of_order("the answer", when, now, tracer)
+            state = tracer.live.after(
+                now.state, self._position(now.answers), answer, outcome, self._outlook
+            )
+            if self._position(now.answers + 1) == 0:
+                state = tracer.model.initial_state()
+            (practised,) = cpu_kernels.note_practice(
+                [now.practised], [0] * count, answer.skills, [when] * count
+            )
+            last_time = now.last_time if math.isnan(when) else when
+            self.progress = Progress(
+                state, now.answers + 1, now.unseen + unseen, last_time, practised, now.applied
+            )
+            self._outlook = None
 
     def rank(
         self,
-        candidates: Iterable[Id | tuple[Id, Skills]] | None = None,
+        candidates: Candidates | None = None,
         target: float = 0.7,
         *,
         time: Any = None,
@@ -208,45 +211,72 @@ class Student:
         """
         if not 0 <= target <= 1:
             raise KtfastError(f"target must be from 0 to 1; got {target!r}")
-        model, vocabulary = self.tracer.model, self.tracer.vocabulary
-        if candidates is None:
-            candidates = (vocabulary.items if len(vocabulary.items) else vocabulary.skills).tolist()
-        names = [
-            self.tracer.names(*each if isinstance(each, tuple) else (each, None))
-            for each in candidates
-        ]
-        questions = [vocabulary.question(*each) for each in names]
-        if unseen := [*filter(None, (vocabulary.unseen_in(*each) for each in names))]:
-            warn(f"{len(unseen):,} candidates have an id that training did not see, as {unseen[0]}")
-        shared, coding = self._measures({"time": time}, features, False), self.tracer.coding
-        measures = {name: np.full(len(names), value) for name, value in shared.items()}
-        if coding.vectors is not None:
-            measures[VECTOR_ROW] = np.array([self.tracer.vector_row(*each) for each in names])
-        logits = [torch.zeros(0)]
-        for some in mastery.slices(len(questions), most_students(self.state)):
-            items, sets = zip(*questions[some], strict=True)
-            count = len(items)
-            batch = single_answers(
-                np.array(items),
-                np.arange(count),
-                SkillSets.of(sets),
-                model.device,
-                np.full(count, self.position),
-                {name: each[some] for name, each in measures.items()},
-                coding,
-            )
-            logits.append(model(batch, select(self.state, np.zeros(count, np.int64)))[0].cpu())
-        frame = pd.DataFrame(
-            [
-                (item or None, skill or vocabulary.usual_skills(item) or None)
-                for item, skill in names
-            ],
-            columns=["item", "skill"],
+        tracer, now = self.tracer, self.progress
+        table, data, rows = tracer.questions.candidates(candidates)
+        data, _ = tracer.questions.measured(data, {"time": time}, features, False)
+        position = np.array([self._position(now.answers)])
+        chances = walking.chances(
+            asking.logits(tracer.model, data, rows, now.state, 0 * rows, position)
         )
-        frame["probability"] = torch.cat(logits).sigmoid().numpy()
-        return frame.sort_values(
-            "probability", key=lambda p: (p - target).abs(), kind="stable", ignore_index=True
-        )
+        order = np.abs(chances - target).argsort(kind="stable")
+        return table.take(order).reset_index(drop=True).assign(probability=chances[order])
+
+    def mastery(self, at: Any = None) -> pd.DataFrame:
+        """The student's chance of a right first try at a new item of each skill.
+
+        Args:
+            at: When, such as `datetime.now(UTC)`; by default the time of their latest answer.
+                An earlier time is refused.
+
+        Returns:
+            A row for each skill, with the columns of `Tracer.mastery` but for the student.
+
+        Example:
+            >>> student = tracer.student()
+            >>> student.update(skill="skill1", correct=True)
+            >>> student.mastery().set_index("skill").loc["skill1", "answers"].item()
+            1
+        """
+        tracer, now = self.tracer, self.progress
+        when = math.nan if at is None else tracer.live_reader.measure("time", at)
+        if when < now.last_time:
+            raise out_of_order("`at`", when, now, tracer)
+        return mastery.of_student(tracer, now, when)
+
+    def recommend(self, count: int = 3, at: Any = None) -> pd.DataFrame:
+        """Chooses skills to practise next.
+
+        First come those that the student has practised and not mastered, weakest first. Then come
+        those not yet practised, likeliest to go well first. A mastered skill is never chosen.
+
+        Args:
+            count: The most skills to choose.
+            at: As for `mastery`.
+
+        Returns:
+            Those rows of `mastery`, in that order.
+
+        Example:
+            >>> student = tracer.student()
+            >>> student.update(skill="skill2", correct=False)
+            >>> student.recommend(1)["skill"].tolist()
+            ['skill2']
+        """
+        if not (isinstance(count, int | np.integer) and count >= 0):
+            raise KtfastError(f"count must be a whole number, 0 or more; got {count!r}")
+        return mastery.to_practise(self.mastery(at))[:count].reset_index(drop=True)
+
+    def to_bytes(self) -> bytes:
+        """Packs the student's state, for a database. Only the same model can open it.
+
+        Returns:
+            Bytes that `tracer.student` takes.
+
+        Example:
+            >>> tracer.student(tracer.student().to_bytes())
+            Student(0 answers)
+        """
+        return self.tracer.packer.pack(self.progress)
 
     def save(self, path: str | PathLike) -> None:
         """Writes the student's state, which `tracer.student(path)` restores.
@@ -259,89 +289,14 @@ class Student:
             >>> tracer.student("student.safetensors")
             Student(0 answers)
         """
-        write_states(self.tracer, {"": self}, Path(path))
+        state_files.write(self.tracer, {"": self.progress}, Path(path))
 
 
-def _stacked(tracer: Trained, students: list[Student]) -> State:
-    if any(
-        each.tracer is not tracer and each.tracer.fingerprint != tracer.fingerprint
-        for each in students
-    ):
-        raise KtfastError("a student's state belongs to another model")
-    return joined([tracer.model.new_students(0), *(each.state for each in students)])
-
-
-def advanced(tracer: Trained, log: Log, students: Mapping[str, Student]) -> dict[str, Student]:
-    result = {
-        spelt(name): Student(each.tracer, each.state, each.answers, each.unseen)
-        for name, each in students.items()
-    }
-    data, names = tracer.vocabulary.encode(log), log.students.tolist()
-    unseen = np.add.reduceat(
-        np.logical_or(*tracer.vocabulary.unseen(log)).astype(int), log.offsets[:-1]
+def out_of_order(what: str, when: float, progress: Progress, tracer: serving.Server) -> KtfastError:
+    early, late = mastery.shown_times(
+        np.array([when, progress.last_time]), tracer.record["reading"]
     )
-    everyone = [result.setdefault(name, Student(tracer)) for name in names]
-    for group in walking.groups(tracer.model, data.lengths):
-        members = [everyone[i] for i in group]
-        before = np.array([each.position for each in members])
-        steps = walking.walk(
-            tracer.model,
-            data,
-            group,
-            tracer.settings.window,
-            state=_stacked(tracer, members),
-            before=before,
-        )
-        for active, _, _, state, done in steps:
-            for index in np.flatnonzero(done).tolist():
-                members[active[index]].state = single(state, index)
-    for student, length, count in zip(
-        everyone, data.lengths.tolist(), unseen.tolist(), strict=True
-    ):
-        student.answers += length
-        student.unseen += count
-    return result
-
-
-def _as_tensors(state: State) -> dict[str, torch.Tensor]:
-    tensors = {}
-    for name, each in state.items():
-        if isinstance(each, list):
-            tensors[f"{name}/sizes"] = torch.tensor([*map(len, each)], dtype=torch.int64)
-            each = torch.from_numpy(np.frombuffer(bytearray().join(each), np.uint8))
-        tensors[name] = each
-    return tensors
-
-
-def _from_tensors(tensors: dict[str, torch.Tensor], initial: State) -> State:
-    state: State = {}
-    for name, like in initial.items():
-        if isinstance(like, list):
-            whole, ends = tensors[name].numpy().data, tensors[f"{name}/sizes"].cumsum(0).tolist()
-            state[name] = [bytes(whole[start:end]) for start, end in pairwise([0, *ends])]
-        else:
-            state[name] = tensors[name].to(like.device)
-    return state
-
-
-def write_states(tracer: Trained, students: Mapping[str, Student], path: Path) -> None:
-    files.check_output(path)
-    listed = [[spelt(name), each.answers, each.unseen] for name, each in students.items()]
-    state = _stacked(tracer, list(students.values()))
-    storage.save_tensors(
-        path, "student state", _as_tensors(state), {"model": tracer.fingerprint, "students": listed}
+    return KtfastError(
+        f"{what} is from {early}, before the student's latest answer at {late}. A state takes each "
+        "answer once and in order; for a late one, rebuild it with tracer.advance(all its answers)"
     )
-
-
-def read_states(tracer: Trained, path: Path) -> dict[str, Student]:
-    tensors, facts = storage.load_tensors(path, "student state")
-    if facts["model"] != tracer.fingerprint:
-        raise KtfastError(
-            f"{path} was saved by another model; rebuild the states from the students' answers "
-            "with tracer.advance(log)"
-        )
-    state = _from_tensors(tensors, tracer.model.initial_state())
-    return {
-        name: Student(tracer, single(state, i), *counts)
-        for i, (name, *counts) in enumerate(facts["students"])
-    }

@@ -2,20 +2,23 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from ktfast import files
 from ktfast.data.options import checked, spell_out
 from ktfast.data.vocabulary import Vocabulary
 from ktfast.errors import KtfastError, warn
-from ktfast.inference import devices, mastery, storage
-from ktfast.inference.predicting import Predictor
-from ktfast.inference.students import Student, advanced, read_states, write_states
+from ktfast.inference import cohorts, devices, difficulty, mastery, migrations, state_files, storage
+from ktfast.inference.questions import Features
+from ktfast.inference.serving import Server
+from ktfast.inference.students import Student
 from ktfast.inference.trained import Data, build_model
 from ktfast.models import ModelSpec, saved_class
 from ktfast.models.settings import Settings
@@ -24,7 +27,7 @@ SAVE_WAIT = 20  # seconds, for another save into the same folder
 _STUDENTS = "training_students"  # saved beside the weights
 
 
-class Tracer(Predictor):
+class Tracer(Server):
     """A trained model, as `fit` and `load` return it.
 
     Attributes:
@@ -63,24 +66,31 @@ class Tracer(Predictor):
         after_each: bool = False,
         students: Sequence[str] | None = None,
         skills: Sequence[str] | None = None,
+        *,
+        at: Any = None,
     ) -> pd.DataFrame:
-        """Each student's ability on each skill.
+        """Each student's chance of a right first try at a new item of each skill.
+
+        The question comes at least half an hour after their last answer, clear of its boost.
 
         Args:
             data: A log, a DataFrame, a path, or a list of paths.
-            after_each: Whether to give it after every answer, and not only the last.
+            after_each: Whether to give it after every answer, as it stood then.
             students: The ids to keep; by default all.
             skills: The same for skills.
+            at: When, for everyone: a datetime, or a value such as the log has. By default it is
+                the log's last time. Later answers are left out, and so are students with no other.
 
         Returns:
-            The columns student, skill, ability, and the probability of answering an unseen item of
-            that skill. `after_each` adds `answer`, which counts from 1.
+            The columns student, skill, ability, probability, answers (on that skill), last_time
+            (of those) and mastered, which is a probability of 0.8 or more after 3 answers or more.
+            `after_each` adds `answer`, which counts from 1.
 
         Example:
             >>> list(tracer.mastery(answers))
-            ['student', 'skill', 'ability', 'probability']
+            ['student', 'skill', 'ability', 'probability', 'answers', 'last_time', 'mastered']
         """
-        return mastery.mastery(self, self._read_to_use(data), after_each, students, skills)
+        return mastery.mastery(self, self._read_to_use(data), after_each, students, skills, at)
 
     def difficulty(self) -> pd.DataFrame:
         """How hard each skill and item is, on the scale of logits.
@@ -93,7 +103,7 @@ class Tracer(Predictor):
             >>> sorted(set(tracer.difficulty()["kind"]))
             ['item', 'skill']
         """
-        return mastery.difficulty(self)
+        return difficulty.difficulty(self)
 
     def report(
         self, data: Data, path: str | os.PathLike, students: Sequence[str] | None = None
@@ -114,11 +124,14 @@ class Tracer(Predictor):
         files.check_output(Path(path), log.provenance.paths)
         report.write(self, log, Path(path), students)
 
-    def student(self, path: str | os.PathLike | None = None) -> Student:
+    def student(
+        self, path: str | os.PathLike | bytes | bytearray | memoryview | None = None
+    ) -> Student:
         """A student to follow live.
 
         Args:
-            path: A file that `Student.save` wrote. Without one, the student has answered nothing.
+            path: What `Student.to_bytes` gave, or a file that `Student.save` wrote. Without it, the
+                student has answered nothing.
 
         Returns:
             A `Student`.
@@ -129,6 +142,8 @@ class Tracer(Predictor):
         """
         if path is None:
             return Student(self)
+        if isinstance(path, bytes | bytearray | memoryview):
+            return Student(self, self.packer.unpack(bytes(path)))
         students = self.load_students(path)
         if len(students) != 1:
             raise KtfastError(f"{path} holds {len(students)} students; open it with load_students")
@@ -138,6 +153,8 @@ class Tracer(Predictor):
         self, data: Data, students: Mapping[str, Student] | None = None
     ) -> dict[str, Student]:
         """Takes many students through a log's answers at once.
+
+        An answer from before its student's latest is refused, and so is a log given twice.
 
         Args:
             data: A log, a DataFrame, a path, or a list of paths.
@@ -150,7 +167,78 @@ class Tracer(Predictor):
             >>> len(tracer.advance(answers))
             60
         """
-        return advanced(self, self._read_to_use(data), students or {})
+        return cohorts.advanced(self, self._read_to_use(data), students or {})
+
+    def predict_each(
+        self,
+        students: Iterable[Student],
+        items: Any = None,
+        skills: Any = None,
+        *,
+        time: Any = None,
+        features: Features | None = None,
+    ) -> NDArray[np.float32]:
+        """`Student.predict` for many students at once. One may be listed several times.
+
+        Args:
+            students: Whom to ask.
+            items: An item for each, or one for all.
+            skills: The same for skills. Each student's may be a list.
+            time: The same for when it is asked.
+            features: By name, the same for each feature.
+
+        Returns:
+            Each one's probability of a correct answer.
+
+        Example:
+            >>> students = tracer.advance(answers)
+            >>> tracer.predict_each(students.values(), "item1").shape
+            (60,)
+        """
+        return cohorts.predict_each(self, [*students], items, skills, time, features)
+
+    def update_each(
+        self,
+        students: Iterable[Student],
+        items: Any = None,
+        skills: Any = None,
+        *,
+        correct: Any,
+        time: Any = None,
+        response_time: Any = None,
+        attempts: Any = None,
+        hints: Any = None,
+        first_action: Any = None,
+        features: Features | None = None,
+    ) -> None:
+        """`Student.update` for many students at once. If any answer is refused, none is taken.
+
+        Args:
+            students: Who answered. One who is listed again takes their answers in that order.
+            items: An item for each, or one for all. So it is with all that follow.
+            skills: Their skills. Each student's may be a list.
+            correct: The outcomes, or scores such as the training log had.
+            time: When they were given.
+            response_time: The times taken.
+            attempts: The counts of attempts.
+            hints: The counts of hints.
+            first_action: "attempt", "hint" or "scaffold".
+            features: By name, the features of both kinds.
+
+        Example:
+            >>> ann, bob = tracer.student(), tracer.student()
+            >>> tracer.update_each([ann, bob], ["item1", "item2"], correct=[True, False])
+            >>> bob
+            Student(1 answers)
+        """
+        measures = {
+            "time": time,
+            "response_time": response_time,
+            "attempts": attempts,
+            "hints": hints,
+            "first_action": first_action,
+        }
+        cohorts.update_each(self, [*students], items, skills, correct, measures, features)
 
     def save_students(self, students: Mapping[str, Student], path: str | os.PathLike) -> None:
         """Writes many students' states to one file.
@@ -162,7 +250,7 @@ class Tracer(Predictor):
         Example:
             >>> tracer.save_students(tracer.advance(answers), "students.safetensors")
         """
-        write_states(self, students, Path(path))
+        state_files.write(self, cohorts.by_id(self, students), Path(path))
 
     def load_students(self, path: str | os.PathLike) -> dict[str, Student]:
         """Opens what `save_students` wrote with this model.
@@ -178,7 +266,7 @@ class Tracer(Predictor):
             >>> tracer.load_students("students.safetensors")
             {'ann': Student(0 answers)}
         """
-        return read_states(self, Path(path))
+        return {name: Student(self, each) for name, each in state_files.read(self, Path(path))}
 
     def save(self, path: str | os.PathLike, overwrite: bool = False) -> None:
         """Writes the model as a folder.
@@ -231,6 +319,8 @@ def load(
         settings, vocabulary = Settings(**facts["config"], kind=kind), Vocabulary.from_json(saved)
         network = build_model(settings, vocabulary)
         students = weights.pop(_STUDENTS, torch.zeros(0, dtype=torch.int64)).numpy()
+        if facts["format_version"] < 3:
+            weights = migrations.weights(network, weights)
         network.load_state_dict(weights)
         record, fingerprint = facts["record"], facts["fingerprint"]
     tracer = Tracer(network.to(devices.choose(device)), vocabulary, settings, record, students)

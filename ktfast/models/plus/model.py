@@ -43,13 +43,13 @@ from ktfast.models.state import State
 from ktfast.ops import checks
 from ktfast.ops.dropout import Dropout
 
-FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
-GAIN = 3.0  # on the usual starting weights, which take several more epochs
+FEWEST_ANSWERS, MOST_EMBEDDED = 80, 8192  # which items get an embedding
+GAIN = 1.5  # on the usual starting weights, which take several more epochs
 SPREAD, LEAST_SPREAD = 0.4, 0.02  # of a column of the context: after scaling, and added before
-START_PENALTY = 300.0  # of the regression that the shortcut starts as
+START_PENALTY = 400.0  # of the regression that the shortcut starts as
 SMALL_LOG = 60_000  # answers; past that, dropout falls in proportion
 FOR_MASTERY = 300_000  # about how many answers it is fitted on
-ITEM_GAIN = 1.0
+ITEM_GAIN = 2.0  # on their embeddings, which few steps reach
 
 
 class DeepIrtPlus(KnownQuestions):
@@ -61,7 +61,7 @@ class DeepIrtPlus(KnownQuestions):
         "patience": 2,
     }
     item_decay = 3e-6
-    search: ClassVar = {"dim": (32, 64, 96, 128), "dropout": (0.0, 0.15, 0.3, 0.45)}
+    search: ClassVar = {"dim": (32, 64, 96, 128), "dropout": (0.0, 0.1, 0.25, 0.4)}
     has_memory = True
     places: Tensor  # [items]: each item's row of `item_own`, or 0
     scaling: Tensor  # [2, width]: each column's mean, and its factor
@@ -70,7 +70,7 @@ class DeepIrtPlus(KnownQuestions):
         self,
         sizes: Sizes,
         dim: Count = 64,
-        dropout: Share = 0.3,
+        dropout: Share = 0.25,
         statistics: bool = True,
         practice: bool = True,
         repeats: bool = True,

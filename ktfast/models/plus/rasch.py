@@ -8,7 +8,7 @@ from ktfast.data.vocabulary import Encoded
 
 FOLDS, SWEEPS, REFITTING_SWEEPS = 10, 6, 3
 PRECISION = 1.5  # of the normal prior on every student, skill and item
-SLOPE_PRECISION, SLOPES = 8.0, (0.1, 4.0)  # an item's slope has a prior of 1, and those limits
+SLOPE_PRECISION, SLOPES = 15.0, (0.1, 4.0)  # an item's slope has a prior of 1, and those limits
 
 
 def fold_of(data: Encoded, rows: NDArray) -> NDArray:

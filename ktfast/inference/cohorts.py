@@ -1,0 +1,192 @@
+"""Predicts and updates many live students in one call."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ktfast.arrays import ranges, slices
+from ktfast.data.log import Log
+from ktfast.data.readers.live import spelt
+from ktfast.data.vocabulary import Encoded
+from ktfast.errors import KtfastError
+from ktfast.inference import mastery, walking
+from ktfast.inference.progress import Progress
+from ktfast.inference.questions import Features, Questions, one_each
+from ktfast.inference.serving import Server
+from ktfast.inference.students import Student, out_of_order
+from ktfast.models import asking
+from ktfast.models.state import joined, most_students, single
+from ktfast.ops.kernels.backends import cpu_kernels
+
+MARK_SIZE, MARKS_KEPT = 8, 32
+
+
+def _progress_of(tracer: Server, students: Sequence[Student]) -> list[Progress]:
+    if kinds := [kind for kind in {*map(type, students)} if not issubclass(kind, Student)]:
+        raise KtfastError(f"students must be Student objects; got a {kinds[0].__name__}")
+    others = {each.tracer for each in students} - {tracer}
+    if any(each.fingerprint != tracer.fingerprint for each in others):
+        raise KtfastError("a student's state belongs to another model")
+    return [each.progress for each in students]
+
+
+def by_id(tracer: Server, students: Mapping[str, Student]) -> dict[str, Progress]:
+    """With the ids as a log spells them."""
+    found = dict(zip(map(spelt, students), _progress_of(tracer, [*students.values()]), strict=True))
+    if len(found) < len(students):
+        ids = pd.Index([*map(spelt, students)])
+        raise KtfastError(
+            f"two students have the id {ids[ids.duplicated()][0]!r}, as a log spells it"
+        )
+    return found
+
+
+def _positions(tracer: Server, students: Sequence[Progress]) -> NDArray:
+    answers = np.array([each.answers for each in students], np.int64)
+    return walking.in_window(answers, tracer.settings.window)
+
+
+def _after(
+    tracer: Server, students: list[Progress], data: Encoded, times: NDArray, unseen: NDArray
+) -> list[Progress]:
+    """Each student after their history in `data`. `times` and `unseen` are of its answers."""
+    model, after, lengths = tracer.model, students.copy(), data.lengths
+    last_times = np.fmax.reduceat(times, data.offsets[:-1])
+    last_times = np.fmax(last_times, [each.last_time for each in students]).tolist()
+    unseen_counts = np.add.reduceat(unseen, data.offsets[:-1], dtype=np.int64).tolist()
+    for group in walking.groups(model, lengths):
+        members = [students[index] for index in group.tolist()]
+        rows = ranges(data.offsets[group], lengths[group])
+        sets, owners = (
+            data.skill_sets.take(data.skill_set[rows]),
+            np.arange(len(group)).repeat(lengths[group]),
+        )
+        practised = cpu_kernels.note_practice(
+            [each.practised for each in members],
+            owners[sets.owners],
+            sets.members,
+            times[rows][sets.owners],
+        )
+        start, before = joined([each.state for each in members]), _positions(tracer, members)
+        steps = walking.walk(model, data, group, tracer.settings.window, state=start, before=before)
+        for active, _, _, state, done in steps:
+            for row, member in zip(
+                np.flatnonzero(done).tolist(), active[done].tolist(), strict=True
+            ):
+                index, old = group[member], members[member]
+                after[index] = Progress(
+                    single(state, row),
+                    old.answers + int(lengths[index]),
+                    old.unseen + unseen_counts[index],
+                    last_times[index],
+                    practised[member],
+                    old.applied,
+                )
+    return after
+
+
+def _refuse_older(
+    tracer: Server, students: list[Progress], times: NDArray, offsets: NDArray, names: Sequence[Any]
+) -> None:
+    first_times = np.fmin.reduceat(times, offsets[:-1])
+    for index in np.flatnonzero(first_times < [each.last_time for each in students]):
+        what = f"an answer of student {names[index]!r}"
+        raise out_of_order(what, first_times[index], students[index], tracer)
+
+
+def _marks(log: Log, data: Encoded, times: NDArray) -> list[bytes]:
+    """What shows, for each student, that these answers were taken in before.
+
+    Without a clock one student may well give the same answers again, so only the whole log shows it.
+    """
+    if np.isnan(times).all():
+        return [bytes.fromhex(log.digest)[:MARK_SIZE]] * len(log.students)
+    skills = np.add.reduceat(data.skill_sets.members**2, data.skill_sets.starts)[data.skill_set]
+    answers = np.column_stack([np.nan_to_num(times), data.item, skills, data.correct])
+    return [
+        blake2b(each, digest_size=MARK_SIZE).digest()
+        for each in np.split(answers, log.offsets[1:-1])
+    ]
+
+
+def advanced(tracer: Server, log: Log, students: Mapping[str, Student]) -> dict[str, Student]:
+    everyone, names = by_id(tracer, students), log.students.tolist()
+    new = Progress(tracer.model.initial_state())
+    before = [everyone.get(name, new) for name in names]
+    data, times = tracer.vocabulary.encode(log), mastery.times_of(log)
+    marks = _marks(log, data, times)
+    for name, each, mark in zip(names, before, marks, strict=True):
+        if mark in each.applied:
+            raise KtfastError(
+                f"student {name!r} has already taken in this log's answers, and would have them "
+                "twice; if the same answers really came again, give them to update_each"
+            )
+    _refuse_older(tracer, before, times, log.offsets, names)
+    after = _after(tracer, before, data, times, np.logical_or(*tracer.vocabulary.unseen(log)))
+    for name, each, mark in zip(names, after, marks, strict=True):
+        everyone[name] = each._replace(applied=(mark + each.applied)[: MARK_SIZE * MARKS_KEPT])
+    return {name: Student(tracer, each) for name, each in everyone.items()}
+
+
+def _questions(tracer: Server, count: int, items: Any, skills: Any) -> Questions:
+    ids = one_each("items", items, count), one_each("skills", skills, count)
+    return tracer.questions.many(*ids, "questions")
+
+
+def predict_each(
+    tracer: Server,
+    students: list[Student],
+    items: Any,
+    skills: Any,
+    time: Any,
+    features: Features | None,
+) -> NDArray[np.float32]:
+    model, everyone = tracer.model, _progress_of(tracer, students)
+    data, _ = _questions(tracer, len(students), items, skills)
+    data, _ = tracer.questions.measured(data, {"time": time}, features, False)
+    rows, chances = np.arange(len(students)), np.empty(len(students), np.float32)
+    for some in slices(len(students), min(most_students(model.initial_state()), asking.AT_ONCE)):
+        members = everyone[some]
+        state, positions = joined([each.state for each in members]), _positions(tracer, members)
+        logits = asking.logits(model, data, rows[some], state, rows[: len(members)], positions)
+        chances[some] = walking.chances(logits)
+    return chances
+
+
+def update_each(
+    tracer: Server,
+    students: list[Student],
+    items: Any,
+    skills: Any,
+    correct: Any,
+    measures: Features,
+    features: Features | None,
+) -> None:
+    if not _progress_of(tracer, students):
+        return
+    data, unseen = _questions(tracer, len(students), items, skills)
+    data, times = tracer.questions.measured(data, measures, features, True)
+    outcomes = [*map(tracer.live_reader.outcome, one_each("correct", correct, len(students)))]
+    data = replace(data, correct=np.array(outcomes, np.int8))
+
+    # Every caller takes locks in the order of the students' addresses, so none waits for ever.
+    _, firsts, owners = np.unique([*map(id, students)], return_index=True, return_inverse=True)
+    order, offsets = owners.argsort(kind="stable"), np.append(0, np.bincount(owners).cumsum())
+    data, times = replace(data.stretches(order, np.ones_like(order)), offsets=offsets), times[order]
+    if (pd.Series(times).groupby(owners[order]).cummax() > times).any():
+        raise KtfastError("a student who is listed several times must have their answers in order")
+    distinct = [students[index] for index in firsts.tolist()]
+    with ExitStack() as held:
+        for each in distinct:
+            held.enter_context(each.lock)
+        before = [each.progress for each in distinct]
+        _refuse_older(tracer, before, times, offsets, firsts.tolist())
+        after = _after(tracer, before, data, times, np.array([*map(bool, unseen)])[order])
+        for each, progress in zip(distinct, after, strict=True):
+            each.progress = progress
