@@ -34,6 +34,9 @@ def assignment(text: str) -> tuple[str, str]:
         "callbacks",
         "models",
         "reference",
+        "split",
+        "cut",
+        "side_by_side",
     ):
         raise ArgumentTypeError(f"{name} is not a model option")
     return name.replace("-", "_"), value
@@ -110,6 +113,34 @@ def build_parser() -> ArgumentParser:
                 help="a named set of the model's options, such as assist2009 for deep-irt-hn",
             )
             _add_fields(sub, "training (`ktfast info` lists the defaults)", Settings)
+        if "settings" in parts:
+            sub.add_argument(
+                "--split",
+                choices=("student", "time"),
+                default="student",
+                help="hold out students (the default), or the latest answers",
+            )
+            sub.add_argument(
+                "--cut",
+                metavar="WHEN",
+                help="with --split time, where testing starts: a time as the log's are written, or "
+                f"a share of its answers (default {80 if name == 'train' else 50}%%)",
+            )
+        if name in ("cv", "compare", "tune", "reproduce"):
+            sub.add_argument(
+                "--side-by-side",
+                type=int,
+                metavar="N",
+                help="runs that share a device at once (default: 5 on a GPU, and 1 on a CPU)",
+            )
+        if "history" in parts:
+            sub.add_argument(
+                "--history",
+                action="append",
+                metavar="FILE",
+                help="the students' earlier answers, which are seen and not scored; repeat for "
+                "several files",
+            )
         if {"settings", "set"} & set(parts):
             sub.add_argument(
                 "--set",
@@ -176,8 +207,15 @@ def build_parser() -> ArgumentParser:
         default="markdown",
         help="of the table that is printed (default markdown)",
     )
-    command("evaluate", "score a saved model on a log", "saved", "data", "json")
-    command("predict", "the probability of each answer in a log", "saved", "data", "table")
+    command("evaluate", "score a saved model on a log", "saved", "data", "history", "json")
+    command(
+        "predict",
+        "the probability of each row in a log, with or without an outcome",
+        "saved",
+        "data",
+        "history",
+        "table",
+    )
     mastery = command("mastery", "each student's ability on each skill", "saved", "data", "table")
     mastery.add_argument(
         "--after-each", action="store_true", help="after each answer, not only the last"

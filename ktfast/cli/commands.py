@@ -40,6 +40,12 @@ def _settings(arguments: Namespace, model: ModelSpec) -> dict[str, Any]:
     return models.settings(arguments, model)
 
 
+def _splitting(arguments: Namespace) -> dict[str, Any]:
+    """The keywords that say how the log is split, and where and how the runs are made."""
+    names = "split", "cut", "device", "side_by_side"
+    return {name: getattr(arguments, name) for name in names if name in arguments}
+
+
 def _load(arguments: Namespace) -> "Tracer":
     from ktfast.inference import devices
 
@@ -74,6 +80,7 @@ def _print(arguments: Namespace, result: dict[str, Any], *lines: str) -> None:
 def _check_output(arguments: Namespace) -> None:
     if arguments.out:
         inputs = expanded(getattr(arguments, "data", [])) + getattr(arguments, "metadata", [])
+        inputs += expanded(getattr(arguments, "history", None) or [])
         inputs += [arguments.item_features] if "item_features" in arguments else []
         files.check_output(arguments.out, [Path(str(each)) for each in inputs])
 
@@ -100,17 +107,20 @@ def train(arguments: Namespace) -> None:
         start=start,
         out=arguments.out,
         overwrite=arguments.overwrite,
-        device=arguments.device,
+        **_splitting(arguments),
         **_settings(arguments, model),
     )
     if processes.rank_and_count()[0] == 0:
-        scores = tracer.record["metrics"] | {"protocol": log.protocol}
-        _print(
-            arguments,
-            tracer.record,
-            _scores(f"validation, epoch {scores['epoch']}", scores),
-            f"saved in {arguments.out}",
-        )
+        record, protocol = tracer.record, {"protocol": log.protocol}
+        scores = record["metrics"] | protocol
+        lines = [_scores(f"validation, epoch {scores['epoch']}", scores)]
+        if "test" in record:
+            lines.append(_scores(_test_title(record), record["test"] | protocol))
+        _print(arguments, record, *lines, f"saved in {arguments.out}")
+
+
+def _test_title(run: dict[str, Any]) -> str:
+    return f"test, from {run['split']['cut']}" if "split" in run else "test"
 
 
 def cv(arguments: Namespace) -> None:
@@ -119,13 +129,13 @@ def cv(arguments: Namespace) -> None:
         log,
         arguments.model or DEFAULT_MODEL,
         fold=arguments.fold,
-        device=arguments.device,
+        **_splitting(arguments),
         **_settings(arguments, arguments.model or DEFAULT_MODEL),
     )
     lines = [
         _scores(f"fold {each['fold']} {side}", scores)
         for each in result["folds"]
-        for side, scores in (("validation", each["validation"]), ("test", each))
+        for side, scores in (("validation", each["validation"]), (_test_title(each), each))
     ]
     _print(arguments, result, *lines, _scores("mean test", result))
 
@@ -140,7 +150,7 @@ def compare(arguments: Namespace) -> None:
         reference=arguments.reference,
         out=arguments.out,
         fold=arguments.fold,
-        device=arguments.device,
+        **_splitting(arguments),
         **shared,
     )
     rows = result.table.astype(object).where(result.table.notna(), None).to_dict("records")
@@ -152,15 +162,15 @@ def compare(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    tracer, log = _load_and_read(arguments)
-    scores = tracer.evaluate(log)
+    tracer = _load(arguments)
+    scores = tracer.evaluate(arguments.data, arguments.history, **given(arguments, ReadOptions))
     _print(arguments, scores, _scores(tracer.settings.model, scores))
 
 
 def predict(arguments: Namespace) -> None:
     _check_output(arguments)
-    tracer, log = _load_and_read(arguments)
-    _write(arguments, tracer.predict(log))
+    options = given(arguments, ReadOptions)
+    _write(arguments, _load(arguments).predict(arguments.data, arguments.history, **options))
 
 
 def mastery(arguments: Namespace) -> None:
@@ -232,7 +242,7 @@ def tune(arguments: Namespace) -> None:
         arguments.model or DEFAULT_MODEL,
         trials=arguments.trials,
         study=arguments.study,
-        device=arguments.device,
+        **_splitting(arguments),
         **_settings(arguments, arguments.model or DEFAULT_MODEL),
     )
     flags = " ".join(f"--set {name}={value}" for name, value in best["settings"].items())
@@ -280,6 +290,7 @@ def reproduce(arguments: Namespace) -> None:
             arguments.match,
             arguments.device,
             {name: parsed(text) for name, text in arguments.set},
+            arguments.side_by_side,
         )
     )
 

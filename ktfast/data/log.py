@@ -15,6 +15,7 @@ from ktfast.data.measures import Measure
 from ktfast.data.provenance import Provenance
 
 SKILL_JOINER = "~~"
+NO_OUTCOME = -1  # of a question, which only the logs that `predict` reads for itself keep
 
 
 def compact(ids: pd.Categorical) -> pd.Categorical:
@@ -29,7 +30,12 @@ def hash_text(names: pd.Index) -> NDArray[np.uint64]:
     return pd.util.hash_array(names.to_numpy(object), categorize=False)
 
 
-def _hash_ids(ids: pd.Categorical) -> NDArray[np.uint64]:
+def among(ids: pd.Index, known: pd.Index) -> NDArray[np.bool_]:
+    """`isin`, which pandas runs in a Python loop for Arrow's strings. `known` has no repeats."""
+    return known.get_indexer(ids) >= 0
+
+
+def hash_ids(ids: pd.Categorical) -> NDArray[np.uint64]:
     return np.append(hash_text(ids.categories), np.uint64(0))[ids.codes]
 
 
@@ -84,6 +90,9 @@ class Log:
     provenance: Provenance = field(default_factory=Provenance)
     features: dict[str, Measure] = field(default_factory=dict)
     item_vectors: ItemVectors | None = None
+    # These two only show how another log follows on from this one.
+    bundle: pd.Categorical | None = None
+    order: NDArray | None = None  # None where a clock orders the answers
 
     def __len__(self) -> int:
         return len(self.correct)
@@ -98,6 +107,11 @@ class Log:
     def lengths(self) -> NDArray[np.int64]:
         """Each student's count of answers."""
         return np.diff(self.offsets)
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether its times are dates, as against seconds from some start."""
+        return self.reading.get("time_unit") in (None, "unix", "spreadsheet")
 
     def skills(self) -> pd.Index:
         """Lists the skills.
@@ -135,20 +149,8 @@ class Log:
             Log(10 answers by 2 students)
         """
         lengths = self.lengths[students].clip(0, first)
-        rows = ranges(self.offsets[students], lengths)
-        optional = {
-            name: values[rows]
-            for name in ("item", "skill", "together", "still_time", "rows")
-            if (values := getattr(self, name)) is not None
-        }
-        return replace(
-            self,
-            files=(),
-            students=self.students[students],
-            offsets=np.append(0, np.cumsum(lengths)),
-            correct=self.correct[rows],
-            measures={name: values[rows] for name, values in self.measures.items()},
-            **optional,
+        return _part(
+            self, self.students[students], lengths, ranges(self.offsets[students], lengths)
         )
 
     def ids(self) -> dict[str, pd.Categorical]:
@@ -227,13 +229,13 @@ class Log:
         for name, ids in ("item", self.item), ("skill", self.skill):
             if ids is not None:
                 digest.update(name.encode())
-                digest.update(_hash_ids(ids).data)
+                digest.update(hash_ids(ids).data)
         for name, values in sorted(self.measures.items()):
             digest.update(name.encode())
             if name in self.features:
                 digest.update(self.features[name].meaning.encode())
             if isinstance(values, pd.Categorical):
-                digest.update(_hash_ids(values).data)
+                digest.update(hash_ids(values).data)
             else:
                 digest.update(np.where(np.isnan(values), -np.inf, values).data)
         if (vectors := self.item_vectors) is not None:
@@ -245,3 +247,26 @@ class Log:
         if self.together is not None and self.together.any():
             digest.update(b"together" + self.together.tobytes())
         return digest.hexdigest()
+
+
+def kept(log: Log, rows: NDArray[np.bool_]) -> Log:
+    """The marked answers, and the students who have any. The marks must not divide a bundle."""
+    lengths = np.add.reduceat(rows, log.offsets[:-1], dtype=np.int64)
+    return _part(log, log.students[lengths > 0], lengths[lengths > 0], rows)
+
+
+def _part(log: Log, students: pd.Index, lengths: NDArray, rows: NDArray) -> Log:
+    optional = {
+        name: values[rows]
+        for name in ("item", "skill", "together", "still_time", "rows", "bundle", "order")
+        if (values := getattr(log, name)) is not None
+    }
+    return replace(
+        log,
+        files=(),
+        students=students,
+        offsets=np.append(0, np.cumsum(lengths)),
+        correct=log.correct[rows],
+        measures={name: values[rows] for name, values in log.measures.items()},
+        **optional,
+    )

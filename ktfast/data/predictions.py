@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ktfast.arrays import keep_rows
 from ktfast.data import provenance
-from ktfast.data.log import Log
+from ktfast.data.log import NO_OUTCOME, Log
 
 
 def in_input_order(log: Log, probability: NDArray) -> pd.DataFrame:
@@ -18,7 +18,9 @@ def in_input_order(log: Log, probability: NDArray) -> pd.DataFrame:
     columns |= {name: each for name, each in found.items() if each is not None}
     keep_rows(columns, _input_order(log).astype(np.intp))
     columns["correct"] = columns["correct"].astype(np.int64)
-    if "time" in columns and log.reading.get("time_unit") in (None, "unix", "spreadsheet"):
+    if (blank := columns["correct"] == NO_OUTCOME).any():
+        columns["correct"] = pd.arrays.IntegerArray(columns["correct"], blank)
+    if "time" in columns and log.has_dates:
         columns["time"] = _dates(columns["time"])
     if log.rows is None:
         return pd.DataFrame(columns, copy=False)

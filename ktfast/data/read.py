@@ -70,18 +70,23 @@ def read_log(data: Source | Sequence[Source], protocol: str = "default", **optio
         >>> log.features["late"].before
         True
     """
-    return _read(data, protocol, checked(options), {})
+    return _read(data, protocol, checked(options), {}, False)
 
 
 def as_log(
     data: Log | Source | Sequence[Source],
     protocol: str | None,
     saved: dict[str, Any] | None = None,
+    questions: bool = False,
+    /,
     **options: Any,
 ) -> Log:
-    """Reads `data` as the log that gave the reading `saved` was, unless it is a log already."""
+    """Reads `data` as the log that gave the reading `saved` was, unless it is a log already.
+
+    With `questions`, rows that have no outcome are kept.
+    """
     if not isinstance(data, Log):
-        return _read(data, protocol or "default", checked(options), saved or {})
+        return _read(data, protocol or "default", checked(options), saved or {}, questions)
     if options:
         raise KtfastError(f"the log has been read already, so {next(iter(options))} cannot apply")
     if protocol not in (None, data.protocol):
@@ -93,14 +98,18 @@ def as_log(
 
 
 def _read(
-    data: Source | Sequence[Source], protocol: str, options: ReadOptions, saved: dict[str, Any]
+    data: Source | Sequence[Source],
+    protocol: str,
+    options: ReadOptions,
+    saved: dict[str, Any],
+    questions: bool,
 ) -> Log:
     if protocol not in PROTOCOLS:
         raise KtfastError(f"protocol must be one of {PROTOCOLS}; got {protocol!r}")
     inputs = expanded(data)
     if not inputs:
         raise KtfastError("no data was given")
-    joined = rows.concatenate(_parsed(inputs, options, saved))
+    joined = rows.concatenate(_parsed(inputs, options, saved, questions))
     paths = [each for each in inputs if isinstance(each, Path)] + [*map(Path, options.metadata)]
     if isinstance(options.item_features, Path):
         paths.append(options.item_features)
@@ -112,7 +121,7 @@ def _read(
 
 
 def _parsed(
-    inputs: list[Path | pd.DataFrame], options: ReadOptions, saved: dict[str, Any]
+    inputs: list[Path | pd.DataFrame], options: ReadOptions, saved: dict[str, Any], questions: bool
 ) -> list[rows.Rows]:
     """Text files with one header are read as one table. Others follow the earlier ones."""
     opening, opened = Reading(options, saved), []
@@ -125,7 +134,7 @@ def _parsed(
 
     files, shown = [], opening.settled
     for table in [stack(list(alike)) for _, alike in groupby(opened, kind)]:
-        reading = Reading(options, saved | shown)
+        reading = Reading(options, saved | shown, questions)
         with sources.explained(table.name, reading):
             files.append(long_tables.read(table, reading))
         shown = shown | {

@@ -1,14 +1,26 @@
 """Splits by student. A student's side depends on a hash of their id, not on the file's order."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ktfast.data.log import Log, hash_text
+from ktfast.arrays import ranges
+from ktfast.data.history import Scored
+from ktfast.data.log import Log, among, hash_text
 from ktfast.errors import KtfastError
 
 FOLDS = 5
+
+
+class Sides(NamedTuple):
+    """What one run learns from, picks its epoch on, and is tested on."""
+
+    training: Log
+    validation: Scored
+    test: Scored | None = None
+    periods: dict[str, Any] | None = None  # of a split by time, as a result records them
 
 
 def _shuffled(log: Log, seed: int, least: int) -> NDArray:
@@ -38,15 +50,42 @@ def folds(log: Log, seed: int) -> list[NDArray]:
             f"student {everyone[everyone.duplicated()][0]!r} is in more than one of the five "
             "files, so they cannot be folds; join them into one file to split by student"
         )
-    given = [np.flatnonzero(log.students.isin(students)) for students in files]
+    given = [np.flatnonzero(among(log.students, students)) for students in files]
     if not all(map(len, given)):
         raise KtfastError("one of the five files has no answers, so they cannot be folds")
     return given
 
 
-def rotate(folds: Sequence[NDArray], run: int) -> tuple[NDArray, NDArray, NDArray]:
-    """Run k, from 1, tests on fold k, validates on the next, and trains on the other three."""
+def check_run(run: int) -> None:
     if run not in range(1, FOLDS + 1):
         raise KtfastError(f"fold must be from 1 to {FOLDS}; got {run}")
+
+
+def rotate(folds: Sequence[NDArray], run: int) -> tuple[NDArray, NDArray, NDArray]:
+    """Run k, from 1, tests on fold k, validates on the next, and trains on the other three."""
+    check_run(run)
     test, validation, *training = (folds[(run - 1 + i) % FOLDS] for i in range(FOLDS))
     return np.concatenate(training), validation, test
+
+
+class StudentFolds:
+    """The five runs over `folds`."""
+
+    by = "student"
+
+    def __init__(self, log: Log, seed: int) -> None:
+        self.log, self.students = log, folds(log, seed)
+
+    def identity(self) -> Any:
+        """Tells these folds from others of the same log, as JSON."""
+        return [each.tolist() for each in self.students]
+
+    def sides(self, run: int, validation_share: float) -> Sides:
+        """A whole fold validates, whatever the share."""
+        training, validation, test = map(self.log.take, rotate(self.students, run))
+        return Sides(training, Scored(validation), Scored(test))
+
+    def tested(self, run: int) -> NDArray:
+        """Where in the log each of that run's test answers is."""
+        students = self.students[run - 1]
+        return ranges(self.log.offsets[students], self.log.lengths[students])

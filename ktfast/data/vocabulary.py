@@ -10,15 +10,10 @@ from numpy.typing import NDArray
 
 from ktfast.arrays import cut, ranges
 from ktfast.data.coding import NO_FEATURES, Coding
-from ktfast.data.log import SKILL_JOINER, Log, compact
+from ktfast.data.log import SKILL_JOINER, Log, among, compact
 from ktfast.data.measures import MEASURES
 from ktfast.data.skill_sets import SkillSets
 from ktfast.errors import KtfastError
-
-
-def _among(ids: pd.Index, known: pd.Index) -> NDArray[np.bool_]:
-    """`isin`, which pandas runs in a Python loop for Arrow's strings."""
-    return known.get_indexer(ids) >= 0
 
 
 class Bundles:
@@ -120,12 +115,12 @@ class Vocabulary:
             )
         grown = replace(
             self,
-            skills=self.skills.append(skills[~_among(skills, self.skills)]),
+            skills=self.skills.append(skills[~among(skills, self.skills)]),
             features=self.features.with_vectors(log.item_vectors),
         )
         if self.by_item or log.item is None:
             return grown
-        new = items[~_among(items, self.items)]
+        new = items[~among(items, self.items)]
         usual = pd.Index([""] * len(new), dtype=str)
         if log.skill is not None:
             width = len(log.skill.categories)
@@ -217,7 +212,7 @@ class Vocabulary:
         """
         items = skills = np.zeros(len(log), bool)
         if log.item is not None and (self.by_item or len(self.items)):
-            known = _among(log.item.categories, self.skills if self.by_item else self.items)
+            known = among(log.item.categories, self.skills if self.by_item else self.items)
             items = np.append(~known, False)[log.item.codes]
             if not (self.uses_items or self.by_item or log.skill is None):
                 items &= log.skill.codes < 0

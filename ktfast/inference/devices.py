@@ -6,7 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -89,14 +89,18 @@ def machine(device: torch.device) -> str:
     return f"{processor}; {describe(device)}; torch {torch.__version__}"
 
 
+def random_state_kept(device: torch.device) -> AbstractContextManager[None]:
+    """Afterwards, PyTorch's random state is as it was."""
+    return torch.random.fork_rng([device.index] if device.type == "cuda" else [])
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seeds PyTorch, and afterwards gives the caller their own random state back."""
-    gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
+    with random_state_kept(device):
         torch.default_generator.manual_seed(seed)
-        for index in gpus:
-            torch.cuda.default_generators[index].manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
         yield
 
 
@@ -111,7 +115,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
     torch.set_deterministic_debug_mode("warn")
     try:
         with warnings.catch_warnings():
-            # This concerns cuBLAS on several streams at once, and training has one.
+            # This concerns a cuBLAS handle on several streams; each thread has one of each.
             warnings.filterwarnings("ignore", "(?s).*CUBLAS_WORKSPACE_CONFIG")
             yield
     finally:

@@ -58,19 +58,29 @@ def mean_and_sd(values: Sequence[float | None]) -> tuple[float | None, float | N
 
 
 def paired_interval(
-    folds: Sequence[tuple[NDArray, NDArray, NDArray, NDArray]], resamples: int = 1000, seed: int = 0
+    folds: Sequence[tuple[NDArray, NDArray, NDArray, NDArray]],
+    resamples: int = 1000,
+    seed: int = 0,
+    students: Sequence[NDArray] | None = None,
 ) -> tuple[float, float, float]:
     """The first model's AUC minus the second's, averaged over folds, and its 95% interval.
 
     Each fold is (history lengths, correct, first probabilities, second probabilities). Both
-    models are scored on the same resampled students.
+    models are scored on the same resampled students. Where folds share students, `students`
+    numbers each fold's, and a student is drawn for all the folds at once.
     """
     from scipy import sparse  # slow to import
 
     random = np.random.default_rng(seed)
     gap, gaps = 0.0, np.zeros(resamples)
-    for lengths, correct, *both in folds:
-        drawn = _times_drawn(len(lengths), resamples, random)
+    if students is not None:
+        everyone = np.unique(np.concatenate(students))
+        shared = _times_drawn(len(everyone), resamples, random)
+    for fold, (lengths, correct, *both) in enumerate(folds):
+        if students is None:
+            drawn = _times_drawn(len(lengths), resamples, random)
+        else:
+            drawn = shared[:, everyone.searchsorted(students[fold])]
         owner = np.arange(len(lengths)).repeat(lengths)
         for sign, probability in zip((1, -1), both, strict=True):
             level = (

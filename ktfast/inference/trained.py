@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktfast.data.coding import Coding
-from ktfast.data.log import Log
+from ktfast.data.history import Scored, after
+from ktfast.data.log import NO_OUTCOME, Log
+from ktfast.data.measures import MEASURES
 from ktfast.data.options import checked, flag, spell_out
 from ktfast.data.read import Source, as_log
 from ktfast.data.readers import item_table
@@ -17,7 +19,7 @@ from ktfast.data.readers.live import LiveReader
 from ktfast.data.readers.reading import Reading
 from ktfast.data.vocabulary import Vocabulary
 from ktfast.errors import KtfastError, warn
-from ktfast.inference import devices, metrics, storage, walking
+from ktfast.inference import devices, metrics, questions, storage, walking
 from ktfast.inference.live import Live
 from ktfast.models.base import Model, Sizes
 from ktfast.models.settings import Settings
@@ -104,10 +106,16 @@ class Trained:
             >>> len(tracer.read(answers, first=5))
             300
         """
+        return self._read(data, options)
+
+    def _read(self, data: Data, options: dict[str, Any], keep_questions: bool = False) -> Log:
         reading = self.record["reading"]
         options = options if isinstance(data, Log) else self.options | options
-        log = as_log(data, self.record["protocol"], reading, **options)
+        log = as_log(data, self.record["protocol"], reading, keep_questions, **options)
+        has_answers = (log.correct != NO_OUTCOME).any()
         for role in self.vocabulary.lacking(log):
+            if role in MEASURES and not (has_answers or MEASURES[role].before):
+                continue
             column = " + ".join(reading.get("columns", {}).get(role, [role]))
             warn(
                 f"the model was trained with the column {column!r}, which this log lacks, so its "
@@ -115,7 +123,7 @@ class Trained:
             )
         coding = self.vocabulary.coding
         for each in coding.features:
-            if each.name not in log.features:
+            if each.name not in log.features and (has_answers or each.before):
                 warn(
                     f"the model was trained with the feature {each.name!r}, which this log lacks, "
                     "so its predictions will differ"
@@ -124,18 +132,19 @@ class Trained:
             warn(f"the model was trained without {added}, and so makes no use of that")
         if log.item_vectors is None and "item_features" in self.options:
             log = replace(log, item_vectors=self.coding.vectors)
-        if "pass_mark" in reading and "pass_mark" not in log.reading:
+        if has_answers and "pass_mark" in reading and "pass_mark" not in log.reading:
             warn(
                 f"the model was trained with a pass mark of {reading['pass_mark']:g}, but this log "
                 "was read without one; read it with tracer.read"
             )
         return log
 
-    def probabilities(self, data: Data) -> NDArray[np.float32]:
+    def probabilities(self, data: Data, history: Data | None = None) -> NDArray[np.float32]:
         """Predicts each answer from those before it.
 
         Args:
             data: A log, or what `read` takes.
+            history: The students' earlier answers, which are seen and not predicted.
 
         Returns:
             Each answer's chance of being correct, by student and time as in the log. `predict`
@@ -145,18 +154,44 @@ class Trained:
             >>> len(tracer.probabilities(answers)) == len(answers)
             True
         """
-        return walking.predict(
-            self.model, self.vocabulary.encode(self.read(data)), self.settings.window
-        )
+        log = self.read(data)
+        return self._probabilities(log, after(self._read_history(history, {}), log))
+
+    def _read_history(self, history: Data | None, options: dict[str, Any]) -> Log | None:
+        """Options that the data has used need not apply to a history that is a log already."""
+        if history is None:
+            return None
+        if (self.options | options).get("first") is not None:
+            raise KtfastError(
+                "--first would shorten the history and the data each by itself, which leaves a gap "
+                "between them; leave it out"
+            )
+        return self._read(history, {} if isinstance(history, Log) else options)
+
+    def _probabilities(self, log: Log, whole: Scored) -> NDArray[np.float32]:
+        """Of `log`, which is the part of `whole` that counts."""
+        model, window = self.model, self.settings.window
+        if (log.correct == NO_OUTCOME).any():
+            return questions.predict(model, self.vocabulary, window, log, whole)
+        return whole.of(walking.predict(model, self.vocabulary.encode(whole.log), window))
+
+    def trained_on(self, log: Log) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Which students training saw; and which of them start, here, after all that it saw."""
+        known = np.isin(log.student_keys(), self.training_students)
+        until, times = self.record["data"].get("until"), log.measures_for_a_model().get("time")
+        if until is None or times is None:
+            return known, np.zeros_like(known)
+        return known, known & (np.fmin.reduceat(times, log.offsets[:-1]) > until)
 
     def score(self, log: Log, probability: NDArray) -> dict[str, Any]:
         """Metrics, counts of unseen ids and of training students, and what produced them."""
         items, skills = self.vocabulary.unseen(log)
         unseen = {"unseen_items": int(items.sum()), "unseen_skills": int(skills.sum())}
-        known = int(np.isin(log.student_keys(), self.training_students).sum())
+        known, later = self.trained_on(log)
+        count = int((known & ~later).sum())
         if log.digest == self.record["data"]["hash"]:  # format 1 did not keep its students
-            known = known or self.record["data"]["training"]["students"]
-        counts = unseen | {"training_students": known}
+            count = count or self.record["data"]["training"]["students"]
+        counts = unseen | {"training_students": count}
         return metrics.score(log.correct, probability) | counts | origin(log, self.settings)
 
     def names(self, item: Any, skill: Any) -> tuple[str, str]:

@@ -15,14 +15,21 @@ from ktfast.data.coding import NO_FEATURES, Coding
 from ktfast.data.measures import VECTOR_ROW, dtype_of
 from ktfast.data.skill_sets import SkillSets
 from ktfast.data.vocabulary import Encoded
+from ktfast.models.uploads import Sent, to_device, upload
 
-
-def to_device(array: NDArray | Tensor, device: torch.device) -> Tensor:
-    """Without waiting for the device."""
-    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)
+# The arrays that go to a device together, once any of them is needed.
+_IDS = (
+    "correct",
+    "_targets",
+    "lengths",
+    "_members",
+    "_set_starts",
+    "_set_rows",
+    "_outcome_rows",
+    "_item_ids",
+    "_item_rows",
+)
+_FEATURES = ("_before", "_after", "vector_array")
 
 
 class Batch:
@@ -34,6 +41,9 @@ class Batch:
     The three `per_` methods look each answer's ids up in a table, and can apply a function `then`
     on the way. That runs once for each distinct id, and in online use its results are remembered,
     so it must treat rows independently and depend only on the weights. It may return a tuple.
+
+    All of the ids and outcomes reach a device in one transfer, and the features in another.
+    `tensors` moves a model's own arrays in one more.
 
     An answer's own logit may use its ids, its time, `features` and `item_features`. Its outcome,
     its other measures and `after_features` may reach only later answers; `check_model` tests that.
@@ -88,9 +98,42 @@ class Batch:
         Returns:
             The tensor, with float64 as float32.
         """
-        return to_device(
-            array.astype(np.float32) if array.dtype == np.float64 else array, self.device
-        )
+        return to_device(_single_precision(array), self.device)
+
+    def tensors(self, *arrays: NDArray) -> tuple[Tensor, ...]:
+        """Moves several arrays to the model's device in one transfer, which a GPU takes sooner.
+
+        Args:
+            *arrays: NumPy arrays of numbers, of any shapes and types.
+
+        Returns:
+            A tensor for each, with float64 as float32.
+        """
+        return upload([*map(_single_precision, arrays)], self.device)
+
+    def sent_with_ids(self, *arrays: NDArray) -> list[NDArray]:
+        """The same arrays, which go to the device now, in the transfer of the batch's ids."""
+        if self.device.type == "cpu":
+            return [*arrays]
+        return [*map(Sent.of, arrays, self._send(_IDS, *arrays))]
+
+    @cached_property
+    def _sent(self) -> dict[str, Tensor]:
+        return {}
+
+    def _send(self, names: tuple[str, ...], *others: NDArray) -> tuple[Tensor, ...]:
+        """Uploads the attributes of those names, and returns the others' tensors."""
+        tensors = self.tensors(*(getattr(self, name) for name in names), *others)
+        self._sent.update(zip(names, tensors, strict=False))
+        return tensors[len(names) :]
+
+    def _tensor_of(self, name: str) -> Tensor:
+        """The array of that name, from _IDS or _FEATURES."""
+        if self.device.type == "cpu":
+            return torch.from_numpy(getattr(self, name))
+        if name not in self._sent:
+            self._send(_IDS if name in _IDS else _FEATURES)
+        return self._sent[name]
 
     def measure(self, name: str) -> NDArray[np.floating]:
         """Gives each answer's value of a measure.
@@ -124,17 +167,25 @@ class Batch:
         rows = self._given(VECTOR_ROW)
         return self.coding.table[np.full(len(self), -1) if rows is None else rows.astype(np.int64)]
 
+    @property
+    def _before(self) -> NDArray:
+        return self.feature_array(before=True)
+
+    @property
+    def _after(self) -> NDArray:
+        return self.feature_array(before=False)
+
     @cached_property
     def features(self) -> Tensor:
-        return self.tensor(self.feature_array(before=True))
+        return self._tensor_of("_before")
 
     @cached_property
     def after_features(self) -> Tensor:
-        return self.tensor(self.feature_array(before=False))
+        return self._tensor_of("_after")
 
     @cached_property
     def item_features(self) -> Tensor:
-        return self.tensor(self.vector_array)
+        return self._tensor_of("vector_array")
 
     @cached_property
     def owner(self) -> NDArray:
@@ -148,13 +199,22 @@ class Batch:
 
     @cached_property
     def counts(self) -> Tensor:
-        """`lengths` as a tensor on the host, as ktfast's layers take them."""
-        return torch.from_numpy(self.lengths)
+        """`lengths` as a tensor, as ktfast's layers take them."""
+        return self._tensor_of("lengths")
 
     @cached_property
     def outcomes(self) -> Tensor:
         """`correct`, as a tensor."""
-        return self.tensor(self.correct)
+        return self._tensor_of("correct")
+
+    @property
+    def _targets(self) -> NDArray:
+        return self.correct.astype(np.float32)
+
+    @property
+    def targets(self) -> Tensor:
+        """`outcomes`, as floats."""
+        return self._tensor_of("_targets")
 
     @property
     def skill_set(self) -> NDArray:
@@ -179,7 +239,7 @@ class Batch:
         Returns:
             `[L, D]`, the mean over each answer's skills; or what `then` makes of that.
         """
-        return spread(self._skills[2], self._skill_means(table), then)
+        return spread(self._tensor_of("_set_rows"), self._skill_means(table), then)
 
     def per_outcome(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
         """Looks up each answer's skills and outcome, which only later predictions may use.
@@ -192,7 +252,7 @@ class Batch:
             `[L, D]`, the mean over each answer's skills; or what `then` makes of that.
         """
         rows = self._skill_means(table).view(-1, table.shape[1] // 2)
-        return spread(self.outcomes.add(self._skills[2], alpha=2), rows, then)
+        return spread(self._tensor_of("_outcome_rows"), rows, then)
 
     def per_item(self, table: Tensor, then: Callable[[Tensor], Any] | None = None) -> Any:
         """Looks up each answer's item.
@@ -204,8 +264,15 @@ class Batch:
         Returns:
             `[L, D]`, or what `then` makes of that.
         """
-        items, which = self._items
-        return spread(which, embedding(items, table), then)
+        rows = embedding(self._tensor_of("_item_ids"), table)
+        return spread(self._tensor_of("_item_rows"), rows, then)
+
+    def distinct_rows(self, of_skills: Tensor, of_items: Tensor) -> tuple[Tensor, NDArray]:
+        """A row for each distinct set of skills, and then for each distinct item; and `[L, 2]`,
+        which two are each answer's."""
+        skills = self._skill_means(of_skills)
+        rows = torch.cat([skills, embedding(self._tensor_of("_item_ids"), of_items)])
+        return rows, np.column_stack([self._set_rows, len(skills) + self._item_rows])
 
     def once(self, work_out: Callable[[], Any]) -> Any:
         """Works out tensors that depend only on the weights, which online use then remembers.
@@ -219,23 +286,31 @@ class Batch:
         return work_out()
 
     @cached_property
-    def _skills(self) -> tuple[Tensor, Tensor | None, Tensor]:
-        """The distinct sets' members, their starts if any has several, and each answer's set."""
+    def _distinct_sets(self) -> tuple[SkillSets, NDArray]:
+        """The distinct sets of skills, and each answer's."""
         distinct, which = _distinct(self.skill_set)
-        sets = self.skill_sets.take(distinct)
-        starts = self.tensor(sets.starts) if len(sets.members) > len(distinct) else None
-        return self.tensor(sets.members), starts, self.tensor(which)
+        return self.skill_sets.take(distinct), which
 
     @cached_property
-    def _items(self) -> tuple[Tensor, Tensor]:
-        items, which = _distinct(self.item)
-        return self.tensor(items.astype(np.int64)), self.tensor(which)
+    def _distinct_items(self) -> tuple[NDArray, NDArray]:
+        return _distinct(self.item)
+
+    _members = property(lambda self: self._distinct_sets[0].members)
+    _set_starts = property(lambda self: self._distinct_sets[0].starts)
+    _set_rows = property(lambda self: self._distinct_sets[1])
+    _outcome_rows = property(lambda self: 2 * self._distinct_sets[1] + self.correct)
+    _item_ids = property(lambda self: self._distinct_items[0].astype(np.int64))
+    _item_rows = property(lambda self: self._distinct_items[1])
 
     def _skill_means(self, table: Tensor) -> Tensor:
-        members, starts, _ = self._skills
-        if starts is None:
+        sets, members = self._distinct_sets[0], self._tensor_of("_members")
+        if len(sets.members) == len(sets.starts):
             return embedding(members, table)
-        return embedding_bag(members, table, starts, mode="mean")
+        return embedding_bag(members, table, self._tensor_of("_set_starts"), mode="mean")
+
+
+def _single_precision(array: NDArray) -> NDArray:
+    return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
 def spread(which: Tensor, rows: Tensor, then: Callable[[Tensor], Any] | None) -> Any:

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ktfast.models.base import Model, Sizes, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
+from ktfast.models.host import HostModel
 from ktfast.models.practice import Practice
 from ktfast.models.state import State
 
 
-class Bkt(Model):
+class Bkt(HostModel):
     """Each skill has a prior, and chances to learn, guess and slip. Several skills are averaged."""
 
     training_defaults: ClassVar[dict[str, Any]] = {

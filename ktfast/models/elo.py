@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, Sizes, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
+from ktfast.models.host import HostModel
 from ktfast.models.practice import Practice, opens_bundle, whole_histories
 from ktfast.models.settings import Amount
 from ktfast.models.state import State
@@ -51,7 +52,7 @@ class _Side:
             self.table[each, 1] += 1
 
 
-class Elo(Model):
+class Elo(HostModel):
     """Ability is an overall rating plus the skill's. So is difficulty, plus the item's.
 
     `gain` is a, and `settling` is b.

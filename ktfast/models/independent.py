@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 from torch.linalg import vecdot
+from torch.nn.functional import embedding
 
+from ktfast.models.abreast import abreast
 from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.memory import MemoryModel
@@ -43,7 +45,7 @@ class IndependentNetworks(MemoryModel):
         super().__init__(sizes, memory, key_dim)
         checks.count(type(self).__name__, "depth", depth, 2, 16)
 
-        def difficulty_network() -> nn.Module:
+        def difficulty_network() -> nn.Sequential:
             return nn.Sequential(*_tanh_layers(key_dim, *[hidden] * depth), nn.Linear(hidden, 1))
 
         self.student = nn.Sequential(*_tanh_layers(*[memory.dim] * (depth - 1), memory.slots))
@@ -51,10 +53,20 @@ class IndependentNetworks(MemoryModel):
         self.of_skill = difficulty_network()
 
     def difficulty(self, questions: Batch) -> Tensor:
+        if self.training and self.item_key is not None and questions.device.type != "cpu":
+            return self.difficulty_in_few_launches(questions)
         difficulty = questions.per_skills(self.skill_key, self.of_skill)  # (17 to 19)
         if self.item_key is not None:
             difficulty = difficulty + questions.per_item(self.item_key, self.of_item)  # (14 to 16)
         return difficulty.squeeze(1)
+
+    def difficulty_in_few_launches(self, questions: Batch) -> Tensor:
+        """The same, from both networks at once on every distinct skill and item."""
+        assert self.item_key is not None and self.of_item is not None
+        rows, which = questions.distinct_rows(self.skill_key, self.item_key)
+        outputs = abreast([self.of_skill, self.of_item], rows).view(-1, 1)
+        which[:, 1] += len(rows)  # the item network's outputs come second
+        return embedding(questions.tensor(which), outputs).sum((1, 2))
 
     def predict(self, batch: Batch, read: Tensor, weights: Tensor) -> Tensor:
         ability = vecdot(weights, self.student(read))  # (21, 22)

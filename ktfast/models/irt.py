@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ktfast.arrays import expit
-from ktfast.models.base import Model, Sizes, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
+from ktfast.models.host import HostModel
 from ktfast.models.practice import Practice
 from ktfast.models.settings import Amount
 from ktfast.models.state import State
@@ -26,7 +27,7 @@ def _slope(discrimination: Any, variance: Any) -> Any:
     return discrimination / (1 + math.pi / 8 * discrimination**2 * variance) ** 0.5
 
 
-class FilteredIrt(Model):
+class FilteredIrt(HostModel):
     training_defaults: ClassVar[dict[str, Any]] = {
         "learning_rate": 0.05,
         "batch_size": 128,

@@ -10,8 +10,9 @@ from torch.nn.functional import embedding
 
 from ktfast.arrays import expit, run_heads
 from ktfast.data.vocabulary import Encoded
-from ktfast.models.base import Model, Sizes
+from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
+from ktfast.models.host import HostModel
 from ktfast.models.practice import Practice, Tally, opens_bundle, whole_histories
 from ktfast.models.state import State
 
@@ -66,7 +67,7 @@ def _fitted(factors: Any, correct: NDArray, start: NDArray, penalty: float) -> N
     return minimize(loss, start.astype(float), jac=True, hessp=hessian_times, method="Newton-CG").x
 
 
-class Regression(Model):
+class Regression(HostModel):
     """A subclass states its `terms`, which serve both to fit and to predict."""
 
     def __init__(self, sizes: Sizes, penalty: float) -> None:

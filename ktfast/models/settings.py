@@ -45,7 +45,11 @@ class Settings:
     average: Amount = option("the span of the weights' moving average, in epochs; 0 for none", 1.0)
     chunk: Count = option("answers of one student in a step; the state carries over", 200)
     window: Whole = option("restart each history after this many answers; 0 never does", 0)
-    validation_share: Share = option("the share of students that train holds out", 0.2)
+    validation_share: Share = option(
+        "the share of students that train holds out; in a split by time, "
+        "of the answers before the cut",
+        0.2,
+    )
     items: bool = option("give items their own parameters", True)
     address: Literal["skill", "item"] = option(
         "what addresses the memory", "skill", choices=("skill", "item")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from ktfast.errors import KtfastError
 from ktfast.inference import devices
 from ktfast.reproduce import plan
 from ktfast.reproduce.runner import Results, Runner, log_name
+from ktfast.training import turns
 
 
 def reproduce(
@@ -19,6 +21,7 @@ def reproduce(
     match: str,
     device: devices.Device,
     overrides: dict[str, Any],
+    side_by_side: int | None = None,
 ) -> Path:
     """Returns the page of tables. `overrides` apply to each run whose model has that setting."""
     results, names = Results(out), [log_name(path) for path in logs]
@@ -32,9 +35,8 @@ def reproduce(
     except re.error as error:
         raise KtfastError(f"--match is not a regular expression: {error}") from None
     for stage in planned if stages is None else stages:
-        for run in planned[stage]:
-            if pattern.search(run.name):
-                runner.make(run)
+        jobs = [partial(runner.make, run) for run in planned[stage] if pattern.search(run.name)]
+        turns.run(jobs, runner.device, side_by_side)
     from ktfast.reproduce import tables
 
     return tables.write(results, runner.described_logs(), names, out)

@@ -12,6 +12,7 @@ import torch
 from scipy import special, stats
 
 from ktfast.data import fetch, splits
+from ktfast.data.history import Scored
 from ktfast.data.log import Log
 from ktfast.data.read import read_log
 from ktfast.data.simulate import simulate
@@ -107,10 +108,10 @@ class Runner:
             print(f"{run.name}: {error}", file=sys.stderr, flush=True)
 
     def _score(self, run: Run, log: Log, settings: Settings) -> tuple[Tracer, Result]:
-        folds = splits.folds(log, 0)
+        folds = splits.StudentFolds(log, 0)
         tracer, result = crossval.run_fold(log, folds, run.fold, settings, self.device)
         if run.data == "assist2017" and isinstance(tracer.model, MemoryModel):
-            tested = folds[run.fold - 1][:NORM_STUDENTS]
+            tested = folds.students[run.fold - 1][:NORM_STUDENTS]
             result.scores.update(gate_norms(tracer, log.take(tested)))
         return tracer, result
 
@@ -118,7 +119,9 @@ class Runner:
         """Table VII: how the ability behind each of a test student's predictions follows truth."""
         known, test = map(log.take, splits.hold_out(log, SIMULATED_TEST_SHARE, 0))
         training, validation = map(known.take, splits.hold_out(known, SIMULATED_TEST_SHARE, 1))
-        tracer = fitting.train(training, validation, settings, self.device, False)
+        tracer = fitting.train(
+            splits.Sides(training, Scored(validation)), settings, self.device, False
+        )
         predicted = test.to_frame().assign(probability=tracer.probabilities(test))
         difficulty = tracer.difficulty().set_index("item")["difficulty"]
         logits = special.logit(predicted["probability"].to_numpy(float).clip(1e-7, 1 - 1e-7))

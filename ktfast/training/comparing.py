@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
 
-from ktfast.data import splits
 from ktfast.data.log import Log
+from ktfast.data.periods import Cut
 from ktfast.data.read import as_log
 from ktfast.errors import KtfastError
 from ktfast.inference import devices
@@ -23,12 +22,13 @@ from ktfast.inference.tracer import Tracer
 from ktfast.inference.trained import Data, origin
 from ktfast.models import ModelSpec
 from ktfast.models.settings import Settings
-from ktfast.training import comparison, crossval, entrants
+from ktfast.training import comparison, crossval, entrants, splitting
 from ktfast.training.code_hash import code_hash, hashes_held
 from ktfast.training.comparison import Comparison
 from ktfast.training.entrants import Entrants
 from ktfast.training.keywords import takes_settings
 from ktfast.training.runs import Result, Runs
+from ktfast.training.splitting import Folds, Split
 from ktfast.version import VERSION
 
 
@@ -39,9 +39,12 @@ def compare(
     *,
     reference: "ModelSpec | None" = None,
     out: str | os.PathLike | None = None,
+    split: Split = "student",
+    cut: Cut = None,
     fold: int | Sequence[int] | None = None,
     protocol: str | None = None,
     device: crossval.Devices = None,
+    side_by_side: int | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Comparison:
@@ -58,9 +61,12 @@ def compare(
         out: A folder for each run's result, and then the tables, figure and predictions. A run that
             is there is made again only if its data, settings, model's code or ktfast's version
             changed. Several processes may share it.
+        split: As for `cross_validate`.
+        cut: As for `cross_validate`.
         fold: The run or runs to make, from 1 to 5; by default all.
         protocol: As for `read_log`; by default the log's own.
         device: As for `cross_validate`.
+        side_by_side: As for `cross_validate`.
         progress: Whether to print a line for each run to standard error.
         **settings: Models' own options. A model may have its own defaults for the settings above;
             `ktfast info` lists both.
@@ -77,19 +83,23 @@ def compare(
     log = as_log(data, protocol)
     chosen = entrants.settled(models, settings, log)
     against = entrants.reference_label(reference, chosen)
-    folds = splits.folds(log, settings.get("seed", Settings.seed))
-    numbers = crossval.chosen_runs(folds, fold)
+    folds = splitting.folds(log, split, cut, settings.get("seed", Settings.seed))
+    numbers = crossval.chosen_runs(fold)
     if out is not None:
         comparison.check_folder(Path(out), log)
 
-    shared = {"ktfast": VERSION, "folds_hash": _hash([each.tolist() for each in folds])}
+    shared = {"ktfast": VERSION, "folds_hash": _hash(folds.identity())}
     jobs = []
     for label, each in chosen.items():
         facts = origin(log, each) | shared | {"code_hash": code_hash(each.kind)}
         jobs += [_Job(label, log, folds, number, each, facts, progress) for number in numbers]
     runs = None if out is None else Runs(Path(out))
     with hashes_held({each.kind for each in chosen.values()}):
-        made = _resumed(jobs, device, runs, progress) if runs else _made(jobs, device)
+        made = (
+            _resumed(jobs, device, side_by_side, runs, progress)
+            if runs
+            else _made(jobs, device, side_by_side)
+        )
 
     results = {label: [made[job.name] for job in jobs if job.label == label] for label in chosen}
     found = Comparison(log, folds, results, against)
@@ -117,7 +127,7 @@ def recorded(title: str, tracer: Tracer, result: Result, progress: bool) -> Resu
 class _Job:
     label: str
     log: Log
-    folds: Sequence[NDArray]
+    folds: Folds
     fold: int
     settings: Settings
     facts: dict[str, Any]  # all that its result depends on, besides the fold
@@ -148,21 +158,24 @@ def _queue(jobs: list[_Job], made: dict[str, Result]) -> list[_Job]:
     return sorted(missing.values(), key=lambda job: job.fold != jobs[0].fold)
 
 
-def _made(jobs: list[_Job], device: crossval.Devices) -> dict[str, Result]:
+def _made(
+    jobs: list[_Job], device: crossval.Devices, side_by_side: int | None
+) -> dict[str, Result]:
     queue = _queue(jobs, {})
-    results = crossval.spread([job.measure for job in queue], device)
+    results = crossval.spread([job.measure for job in queue], device, side_by_side)
     return {job.name: result for job, result in zip(queue, results, strict=True)}
 
 
 def _resumed(
-    jobs: list[_Job], device: crossval.Devices, runs: Runs, progress: bool
+    jobs: list[_Job], device: crossval.Devices, side_by_side: int | None, runs: Runs, progress: bool
 ) -> dict[str, Result]:
     made = {job.name: kept for job in jobs if (kept := runs.kept(job.name, job.facts))}
     if made and progress:
         _tell(f"{sum(job.name in made for job in jobs)} of {len(jobs)} runs are in {runs.folder}")
-    for wait in False, True:  # what another process is making is left until last
+    # What another process is making is left until last, when no run of ours can hold it up.
+    for wait, most in (False, side_by_side), (True, 1):
         queue = _queue(jobs, made)
-        results = crossval.spread([partial(job.keep, runs, wait) for job in queue], device)
+        results = crossval.spread([partial(job.keep, runs, wait) for job in queue], device, most)
         made |= {job.name: result for job, result in zip(queue, results, strict=True) if result}
     return made
 

@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from ktfast import files
 from ktfast.data import export
-from ktfast.data.log import Log
+from ktfast.data.log import Log, kept
 from ktfast.data.predictions import in_input_order
 from ktfast.errors import KtfastError
 from ktfast.inference import metrics
 from ktfast.training import crossval, tables
 from ktfast.training.runs import Result
+from ktfast.training.splitting import Folds
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,12 +37,13 @@ Arrays = dict[str, NDArray]
 
 def auc_difference(pairs: Iterable[tuple[Arrays, Arrays]]) -> tuple[float, float, float] | None:
     """The first run's AUC minus the second's, with its interval, over the folds that have one."""
+    varied = [(first, second) for first, second in pairs if 0 < first["correct"].mean() < 1]
     folds = [
         (first["lengths"], first["correct"], first["probability"], second["probability"])
-        for first, second in pairs
-        if 0 < first["correct"].mean() < 1
+        for first, second in varied
     ]
-    return metrics.paired_interval(folds) if folds else None
+    students = [first["students"] for first, _ in varied if "students" in first]
+    return metrics.paired_interval(folds, students=students or None) if folds else None
 
 
 def check_folder(folder: Path, log: Log) -> None:
@@ -73,13 +75,14 @@ class Comparison:
     """
 
     def __init__(
-        self, log: Log, folds: Sequence[NDArray], results: dict[str, list[Result]], reference: str
+        self, log: Log, folds: Folds, results: dict[str, list[Result]], reference: str
     ) -> None:
         self.reference = reference
         self.folds = {label: [each.scores for each in runs] for label, runs in results.items()}
         self._log = log
         self._arrays = {label: [each.arrays for each in runs] for label, runs in results.items()}
-        self._tested = {each["fold"]: folds[each["fold"] - 1] for each in self.folds[reference]}
+        self._tested = {each["fold"]: folds.tested(each["fold"]) for each in self.folds[reference]}
+        self._by_time = folds.by == "time"
         self.table = pd.DataFrame([*map(self._row, results)])
 
     def _row(self, label: str) -> dict[str, Any]:
@@ -100,8 +103,9 @@ class Comparison:
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        tested = self._log.take(np.concatenate([*self._tested.values()]))
-        answers = in_input_order(tested, np.arange(len(tested)))
+        tested, places = np.concatenate([*self._tested.values()]), np.full(len(self._log), -1)
+        places[tested] = np.arange(len(tested))
+        answers = in_input_order(kept(self._log, places >= 0), places[places >= 0])
         order = answers["probability"].to_numpy()  # where in `tested` each row is
         sizes = [each["answers"] for each in self.folds[self.reference]]
         answers.insert(0, "fold", np.repeat([*self._tested], sizes)[order])
@@ -227,9 +231,10 @@ class Comparison:
     def _note(self) -> str:
         numbers = ", ".join(map(str, self._tested))
         folds = f"mean ± sd over folds {numbers}" if len(self._tested) > 1 else f"fold {numbers}"
+        whose = "later than the training ones" if self._by_time else "of test students"
         note = (
-            f"Scores on {self.table['answers'][0]:,} answers of test students, {folds}. Brackets "
-            "hold a paired 95% interval from resampling students."
+            f"Scores on {self.table['answers'][0]:,} answers {whose}, {folds}. Brackets hold "
+            "a paired 95% interval from resampling students."
         )
         if self._log.protocol == "paper":
             note += " Under the paper protocol, a multi-skill answer leaks its label."

@@ -1,9 +1,9 @@
-"""`fit`: splits the students, runs the trainer, and keeps the run safe on disk."""
+"""`fit`: splits the log, runs the trainer, and keeps the run safe on disk."""
 
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -11,27 +11,34 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ktfast import files
-from ktfast.data import splits
+from ktfast.data.history import Scored
 from ktfast.data.log import Log
+from ktfast.data.periods import Cut
 from ktfast.data.read import as_log
+from ktfast.data.splits import Sides
 from ktfast.data.vocabulary import Vocabulary
-from ktfast.errors import KtfastError, warn
+from ktfast.errors import KtfastError
 from ktfast.inference import devices, storage
 from ktfast.inference.tracer import Tracer
 from ktfast.inference.trained import Data, build_model
-from ktfast.models import DEFAULT_MODEL, ModelSpec, model_class
-from ktfast.models.base import Model
+from ktfast.models import DEFAULT_MODEL, ModelSpec
+from ktfast.models.host import training_device
 from ktfast.models.settings import Settings, protocol_notice
-from ktfast.training import processes
+from ktfast.training import continuing, processes, splitting, turns
 from ktfast.training.callbacks import Callback, Epoch, ask_to_stop, check_callbacks
 from ktfast.training.code_hash import code_hash, hashes_held
 from ktfast.training.keywords import takes_settings
 from ktfast.training.settings import resolve
+from ktfast.training.splitting import Split
 from ktfast.training.trainer import Trainer
 from ktfast.version import VERSION
+
+SCORES = ("auc", "accuracy", "loss", "r2", "ece")
+COUNTS = ("answers", "unseen_items", "unseen_skills")
 
 
 @takes_settings
@@ -39,6 +46,8 @@ def fit(
     data: Data,
     model: "ModelSpec | None" = None,
     *,
+    split: Split = "student",
+    cut: Cut = None,
     validation: Data | None = None,
     protocol: str | None = None,
     start: Tracer | None = None,
@@ -49,12 +58,17 @@ def fit(
     progress: bool = True,
     **settings: Any,
 ) -> Tracer:
-    """Trains a model, and returns it as it was at its best epoch on the validation students.
+    """Trains a model, and returns it as it was at its best epoch on the validation answers.
 
     Args:
         data: A log, or whatever `read_log` reads.
         model: A model's name, a subclass of `Model`, or `"package.module:Class"`. By default that
             of `start`, or else deep-irt-plus.
+        split: "student" holds students out. "time" holds the latest answers out, and scores them
+            after their students' earlier ones.
+        cut: For a split by time: a time as the log's are written, or a share of its answers such as
+            "80%", the default. Answers from then on have no say in the model. The latest
+            `validation_share` of those before it pick the epoch.
         validation: The students to pick the epoch on; by default a share of those in `data`.
         protocol: As for `read_log`; by default the log's own.
         start: A model to go on training, with its settings. It takes on new items and skills.
@@ -68,7 +82,8 @@ def fit(
             above; `ktfast info` lists both.
 
     Returns:
-        The trained model, whose `record` has its validation scores and each epoch's history.
+        The trained model, whose `record` has its validation scores and each epoch's history. A
+        split by time adds its times as `split`, and the scores after the cut as `test`.
 
     Raises:
         TrainingStopped: The loss was not finite, or `out` could not be written.
@@ -80,20 +95,13 @@ def fit(
     """
     check_callbacks(callbacks)
     if start is not None:
-        model, settings = start.settings.kind, _continued(start, model, settings)
+        model, settings = start.settings.kind, continuing.settings_from(start, model, settings)
     log = read_for(data, protocol, start)
     chosen = resolve(model or DEFAULT_MODEL, log.protocol, log.item is not None, settings)
-    if validation is None:
-        training, held_out = map(
-            log.take, splits.hold_out(log, chosen.validation_share, chosen.seed)
-        )
-    else:
-        training, held_out = log, as_log(validation, log.protocol, log.reading)
-        if shared := int(np.isin(held_out.student_keys(), log.student_keys()).sum()):
-            warn(
-                f"{shared:,} of the {len(held_out.students):,} validation students are in the "
-                "training data too, so the validation scores may flatter the model"
-            )
+    held_out = None if validation is None else as_log(validation, log.protocol, log.reading)
+    sides = splitting.for_fit(log, held_out, split, cut, chosen)
+    if start is not None and sides.periods:
+        continuing.check_period(start, sides)
     where = devices.choose(device)
     processes.join(where)
     folder = None if out is None else Path(out)
@@ -101,16 +109,15 @@ def fit(
     lock = files.locked(folder, wait=0) if folder and writes else nullcontext()
     with lock, hashes_held({chosen.kind}):
         return train(
-            training,
-            held_out,
+            sides,
             chosen,
             where,
             progress,
-            start,
-            folder,
-            overwrite,
-            log.digest,
-            callbacks,
+            start=start,
+            folder=folder,
+            overwrite=overwrite,
+            data_hash=log.digest,
+            callbacks=callbacks,
         )
 
 
@@ -122,46 +129,21 @@ def read_for(data: Data, protocol: str | None, start: Tracer | None, **options: 
     return as_log(data, protocol or start.record["protocol"], start.record["reading"], **options)
 
 
-def _continued(
-    start: Tracer, model: "ModelSpec | None", settings: dict[str, Any]
-) -> dict[str, Any]:
-    saved = start.settings.to_json()
-    options, title = saved.pop("options"), saved.pop("model")
-    if model is not None and model_class(model) is not start.settings.kind:
-        raise KtfastError(
-            f"model cannot change when a saved model goes on training; it is {title!r}"
-        )
-    fixed = {"items": saved["items"], "address": saved["address"], "preset": None} | options
-    for name, value in settings.items():
-        if name in fixed and value != fixed[name]:
-            raise KtfastError(
-                f"{name} cannot change when a saved model goes on training; it is {fixed[name]!r}"
-            )
-    return saved | options | settings
-
-
-def _grown(start: Model, model: Model) -> None:
-    """Copies `start` into `model`. New ids begin as the stand-in that served them until now."""
-    weights = start.state_dict()
-    for name, new in model.state_dict().items():
-        old = weights[name]
-        if new.ndim and len(new) > len(old):
-            weights[name] = torch.cat([old, old[:1].expand(len(new) - len(old), *old.shape[1:])])
-    model.load_state_dict(weights)
-
-
 def train(
-    training: Log,
-    validation: Log,
+    sides: Sides,
     settings: Settings,
     device: torch.device,
     progress: bool,
+    title: str = "",
     start: Tracer | None = None,
     folder: Path | None = None,
     overwrite: bool = False,
     data_hash: str | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Tracer:
+    """`title` tells its progress from that of runs beside it."""
+    training, validation = sides.training, sides.validation
+    device = training_device(settings.kind, device)
     if training.correct.min() == training.correct.max():
         outcome = "correct" if training.correct[0] else "incorrect"
         raise KtfastError(
@@ -169,13 +151,16 @@ def train(
             "column (--correct)"
         )
     leader = processes.rank_and_count()[0] == 0
-    say: Callable[[str], None] = (
-        partial(print, file=sys.stderr, flush=True) if progress and leader else lambda text: None
-    )
+
+    def say(text: str) -> None:
+        if progress and leader:
+            print(f"{title}: {text}" if turns.are_shared() else text, file=sys.stderr, flush=True)
+
     data = {
         "hash": data_hash or training.digest,
         "training": training.summary(),
-        "validation": validation.summary(),
+        "validation": validation.part().summary(),
+        "until": continuing.trained_until(training, start),
         "rows": training.provenance.counts,
         "notes": list(training.notes),
     }
@@ -184,7 +169,7 @@ def train(
         students = np.union1d(students, start.training_students)
     resumed, replaces = None, False
     if folder is not None:
-        inputs = training.digest, validation.digest, start and start.fingerprint
+        inputs = training.digest, validation.log.digest, start and start.fingerprint
         run = settings, code_hash(settings.kind), *inputs
         identity = hashlib.sha256(repr(run).encode()).hexdigest()
         resumed = _unfinished_run(folder, identity, overwrite)
@@ -195,7 +180,10 @@ def train(
     say(f"{settings.model} on {devices.describe(device)}")
     if notice := protocol_notice(training.protocol, settings):
         say(notice)
-    say(f"training on {training!r}, validating on {validation!r}")
+    say(f"training on {training!r}, validating on {validation.part()!r}")
+    if times := sides.periods:
+        cut = f", and the cut is at {times['cut']}" if times["cut"] is not None else ""
+        say(f"validation starts at {times['validation_from']}{cut}")
 
     vocabulary = (
         start.vocabulary.extended(training)
@@ -204,10 +192,9 @@ def train(
     )
     model, encoded = build_model(settings, vocabulary), vocabulary.encode(training)
     if start:
-        _grown(start.model, model)
-    trainer = Trainer(
-        model.to(device), settings, encoded, vocabulary.encode(validation), fresh=start is None
-    )
+        continuing.grow(start.model, model)
+    held_out = vocabulary.encode(validation.log)
+    trainer = Trainer(model.to(device), settings, encoded, held_out, start is None, validation.rows)
     if resumed:
         trainer.restore(*resumed)
         say(f"resuming after epoch {len(trainer.history)}")
@@ -219,7 +206,7 @@ def train(
             "reading": training.reading,
             "data": data,
             "finished": trainer.finished,
-        }
+        } | ({"split": sides.periods} if sides.periods else {})
         return Tracer(
             trainer.best,
             vocabulary,
@@ -228,7 +215,8 @@ def train(
             students,
         )
 
-    bar = partial(tqdm, leave=False, unit="step", disable=None if progress and leader else True)
+    has_bar = progress and leader and not turns.are_shared()
+    bar = partial(tqdm, leave=False, unit="step", disable=None if has_bar else True)
     try:
         while not trainer.finished:
             epoch = trainer.run_epoch(bar)
@@ -242,6 +230,8 @@ def train(
             shown = Epoch(epoch, trainer.averaged, epoch is trainer.best_epoch)
             trainer.stopped = ask_to_stop(callbacks, shown)
         tracer = best()
+        if sides.test is not None:
+            tracer.record["test"], _ = tested(tracer, sides.test)
         if folder is not None and leader:
             tracer.write(folder)
             (folder / storage.CHECKPOINT).unlink(missing_ok=True)
@@ -250,6 +240,13 @@ def train(
         kept = f". {folder} holds {held}" if folder and (folder / files.MANIFEST).exists() else ""
         raise TrainingStopped(f"{error}{kept}", best() if trainer.best_epoch else None) from error
     return tracer
+
+
+def tested(tracer: Tracer, test: Scored) -> tuple[dict[str, Any], NDArray]:
+    """The scores of the answers that count, and their probabilities."""
+    probability = test.of(tracer.probabilities(test.log))
+    scores = tracer.score(test.part(), probability)
+    return {name: scores[name] for name in (*SCORES, *COUNTS)}, probability
 
 
 class TrainingStopped(KtfastError):

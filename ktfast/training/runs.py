@@ -16,7 +16,8 @@ from ktfast.files import write_bytes
 
 
 class Result(NamedTuple):
-    """What a run measured. A fold's arrays are its test `lengths`, `correct` and `probability`."""
+    """What a run measured. A fold's arrays are its test `lengths`, `correct` and `probability`,
+    and in a split by time the places of its `students` in the log."""
 
     scores: dict[str, Any]
     arrays: dict[str, NDArray]

@@ -1,7 +1,7 @@
 """Adam with clipping, an L2 penalty, weight averaging and early stopping.
 
 Every epoch seeds its own randomness, so `snapshot` and `restore` resume a run exactly. Nothing
-inside an epoch waits for the device.
+inside an epoch waits for the device, so the host prepares each batch while the last one runs.
 """
 
 import copy
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -25,7 +26,7 @@ from ktfast.models.batch import Batch
 from ktfast.models.settings import Settings
 from ktfast.models.state import State, detached, restarted, select
 from ktfast.ops import precision
-from ktfast.training import processes
+from ktfast.training import processes, turns
 from ktfast.training.schedule import Step, plan_epoch
 from ktfast.training.settings import for_data
 
@@ -44,16 +45,17 @@ class _Objective(nn.Module):
 
     def forward(self, data: Encoded, step: Step) -> Tensor:
         model = self.model
+        batch = Batch(data, step.starts, step.lengths, step.positions, model.device)
         if step.fresh.all():
             state = model.new_students(len(step.lanes))
         else:
             sources = (step.lanes[:, None] == self.lanes).argmax(1)
-            state = restarted(model.initial_state(), select(self.carried, sources), step.fresh)
-        batch = Batch(data, step.starts, step.lengths, step.positions, model.device)
+            sources, fresh = batch.sent_with_ids(sources, step.fresh)
+            state = restarted(model.initial_state(), select(self.carried, sources), fresh)
         batch, logits, state = bundles.forward(model, batch, state)
         self.carried, self.lanes = detached(state), step.lanes
         return nn.functional.binary_cross_entropy_with_logits(
-            logits, batch.outcomes.float(), reduction="sum"
+            logits, batch.targets, reduction="sum"
         )
 
 
@@ -65,7 +67,9 @@ class Trainer:
         training: Encoded,
         validation: Encoded,
         fresh: bool = True,
+        scored: NDArray[np.bool_] | None = None,
     ) -> None:
+        """`scored` marks the validation answers that count, where the others are their history."""
         started = _clocks()
         with _exactly(settings.seed, model.device):
             model.prepare(training, settings.window, settings.seed, fresh)
@@ -73,6 +77,7 @@ class Trainer:
         self.model = model.train()
         self.settings = settings = for_data(settings, training)
         self.training, self.validation = training, validation
+        self.scored = slice(None) if scored is None else scored
         self.averaged = _copy(model).eval().requires_grad_(False)
         self.best = _copy(self.averaged)
         self.history: list[dict[str, Any]] = []
@@ -92,9 +97,7 @@ class Trainer:
             }
             for own, decay in ((False, settings.weight_decay), (True, settings.item_decay))
         ]
-        self.optimizer = torch.optim.Adam(
-            groups, settings.learning_rate, fused=model.device.type in ("cpu", "cuda")
-        )
+        self.optimizer = torch.optim.Adam(groups, settings.learning_rate, fused=True)
 
     @property
     def finished(self) -> bool:
@@ -118,7 +121,7 @@ class Trainer:
                 f"the loss stopped being finite in epoch {epoch}; try a lower learning_rate"
             )
         record = {"epoch": epoch, "training_loss": loss} | metrics.score(
-            self.validation.correct, probability
+            self.validation.correct[self.scored], probability[self.scored]
         )
         record["seconds"], record["cpu_seconds"] = (_clocks() - started).tolist()
         self.history.append(record)
@@ -131,37 +134,47 @@ class Trainer:
         self, epoch: int, progress: Callable[[list[Step]], Iterable[Step]] = iter
     ) -> float:
         """Returns the mean loss."""
-        settings = self.settings
+        settings, device = self.settings, self.model.device
         random = np.random.default_rng([settings.seed, epoch])
         steps = plan_epoch(
             self.training, settings.batch_size, settings.chunk, settings.window, random
         )
         data = self.training.with_ids_hidden(HIDDEN_ITEMS, HIDDEN_SKILLS, random)
         # Every answer weighs the same, whichever step and process it falls in.
-        weight = self.processes * len(steps) / len(data.correct)
+        weight = torch.full((), self.processes * len(steps) / len(data.correct), device=device)
         parameters: list[Tensor] = [*self.model.parameters()]
         averages: list[Tensor] = [*self.averaged.parameters()]
-        total = torch.zeros((), device=self.model.device)
+        losses = []
         with (
-            _exactly(int(random.integers(1 << 62)) + self.rank, self.model.device),
+            _exactly(int(random.integers(1 << 62)) + self.rank, device),
             precision.tensor_cores(settings.precision == "mixed"),
         ):
             for step in progress(steps):
                 self.optimizer.zero_grad()
                 loss = self._own_loss(data, step)
-                (loss * weight).backward()
-                nn.utils.clip_grad_norm_(parameters, settings.clip or math.inf, foreach=True)
+                loss.backward(weight)
+                if settings.clip:
+                    self._clip(parameters)
                 self.optimizer.step()
                 self.steps += 1
                 with torch.no_grad():
                     span = min(settings.average * len(steps), self.steps / 4)
                     torch._foreach_lerp_(averages, parameters, 1 / max(span, 1))
-                    total += loss
+                    losses.append(loss.detach())
                     if self.steps % ZEROING_STEPS == 0:
                         self._zero_negligible()
+                turns.pause()
+        total = torch.stack(losses).sum()
+        turns.pause(until_done=True)
         if self.processes > 1:
             torch.distributed.all_reduce(total)
         return float(total) / len(data.correct)
+
+    def _clip(self, parameters: list[Tensor]) -> None:
+        """Fused Adam divides the gradients by `grad_scale` as it reads them."""
+        norms = torch._foreach_norm([each.grad for each in parameters if each.grad is not None])
+        excess = torch.linalg.vector_norm(torch.stack(norms)) / self.settings.clip
+        self.optimizer.grad_scale = excess.clamp_(min=1)  # type: ignore[attr-defined]
 
     def _zero_negligible(self) -> None:
         """The penalty would shrink unused weights into denormals, which slow Intel processors."""

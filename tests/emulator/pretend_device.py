@@ -4,6 +4,7 @@ Importing this takes PyTorch's one spare device type for the whole process. `ins
 ktfast kernels there: the CPU's, or the emulator's.
 """
 
+from collections import Counter
 from contextlib import nullcontext
 
 import torch
@@ -17,6 +18,25 @@ _setup_privateuseone_for_python_backend("pretend")
 DEVICE, aten = torch.device("pretend", 0), torch.ops.aten
 COPIES = {"_to_copy", "copy_"}
 INDEXED = {"index", "index_put", "index_put_", "_index_put_impl_"}
+NO_LAUNCH = {
+    "empty",
+    "empty_like",
+    "new_empty",
+    "empty_strided",
+    "new_empty_strided",
+    "_unsafe_view",
+    "unsafe_split",
+}
+READ_BACK = {
+    "_local_scalar_dense",
+    "nonzero",
+    "masked_select",
+    "equal",
+    "is_nonzero",
+    "_unique2",
+    "bincount",
+}
+work = Counter()  # by kind and name: "ops" that a GPU would launch, "uploads" and host "waits"
 
 
 class DeviceTensor(torch.Tensor):
@@ -45,10 +65,20 @@ class DeviceTensor(torch.Tensor):
     def __repr__(self):
         return f"DeviceTensor({self.inner})"
 
+    @property
+    def data(self):
+        return DeviceTensor(self.inner.data)
+
+    @data.setter
+    def data(self, other):
+        torch.Tensor.data.__set__(self, other)
+        self.inner = other.inner
+
     def data_ptr(self):
         return self.inner.data_ptr()
 
     def tolist(self):
+        work["waits", "tolist"] += 1
         return self.inner.tolist()
 
 
@@ -70,6 +100,22 @@ def check_placement(op, args, kwargs):
         raise RuntimeError(f"{op}: expected all tensors to be on the same device")
 
 
+def kinds_of_work(op, args, kwargs):
+    name = op.overloadpacket.__name__
+    if name in COPIES:
+        source = args[name == "copy_"]
+        target = args[0].device if name == "copy_" else kwargs.get("device") or source.device
+        if target.type == "cpu":
+            return ["waits"]
+        if not isinstance(source, DeviceTensor):
+            is_lazy = kwargs.get("non_blocking") or args[2:] == (True,)
+            return ["uploads"] if is_lazy else ["uploads", "waits"]
+    indices = tensors_in(args[1]) if name in INDEXED else []
+    if name in READ_BACK or any(each.is_cpu or each.dtype is torch.bool for each in indices):
+        return ["ops", "waits"]
+    return [] if op.is_view or name in NO_LAUNCH else ["ops"]
+
+
 def unwrapped(value):
     if isinstance(value, torch.device):
         return torch.device("cpu")
@@ -80,6 +126,7 @@ def dispatch(op, args, kwargs):
     if op.namespace == "ktfast":  # its Python runs on device tensors, as on a GPU
         return op._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
     check_placement(op, args, kwargs)
+    work.update((kind, op.overloadpacket.__name__) for kind in kinds_of_work(op, args, kwargs))
     inner_args, inner_kwargs = _pytree.tree_map(unwrapped, (args, kwargs))
     result = op(*inner_args, **inner_kwargs)
     if torch.device(kwargs.get("device") or DEVICE).type == "cpu":
@@ -110,7 +157,9 @@ for _factory in aten.empty.memory_format, aten.empty_strided.default, aten.arang
     )
 _library.impl(
     "_copy_from",
-    lambda source, target, non_blocking=False: dispatch(aten.copy_.default, (target, source), {}),
+    lambda source, target, non_blocking=False: dispatch(
+        aten.copy_.default, (target, source, non_blocking), {}
+    ),
     "PrivateUse1",
 )
 _library.impl("_thnn_fused_lstm_cell", lstm_cell, "AutogradPrivateUse1")
@@ -119,6 +168,10 @@ _library.impl("_thnn_fused_lstm_cell", lstm_cell, "AutogradPrivateUse1")
 class PretendBackend(backends.Backend):
     def empty(self, shape, dtype=torch.float32):
         return DeviceTensor(torch.full(tuple(shape), torch.nan, dtype=dtype))
+
+    def run(self, kernel, *arguments):
+        work["ops", kernel] += 1
+        super().run(kernel, *arguments)
 
 
 def install(kernels=backends.cpu_kernels):

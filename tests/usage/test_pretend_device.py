@@ -1,5 +1,6 @@
 """Every model through every public call, on a device that is not the CPU."""
 
+import json
 import os
 import subprocess
 import sys
@@ -33,7 +34,24 @@ def test_every_call_agrees_with_the_cpu():
     assert verdicts == dict.fromkeys(MODELS, "ok"), result.stdout + result.stderr[-4000:]
 
 
-def test_the_device_refuses_what_a_gpu_would():
+@pytest.fixture(scope="module")
+def step_counts():
+    result = run("import step_counts; step_counts.main([])")
+    assert result.returncode == 0, result.stderr[-4000:]
+    return json.loads(result.stdout)
+
+
+@pytest.mark.xdist_group("step_counts")
+@pytest.mark.parametrize("model", MODELS)
+def test_a_training_step_never_waits_and_uploads_little(model, step_counts):
+    counts = step_counts[model]
+    assert counts["waits"] == 0
+    if model in ("dkvmn", "deep-irt", "deep-irt-di", "deep-irt-hn"):
+        assert 0 < counts["ops"] <= 100
+    assert counts["uploads"] <= 3
+
+
+def test_the_device_refuses_what_a_gpu_would_and_counts_waits():
     result = run("""
 import torch
 host, there = torch.ones(2), torch.ones(2, device="pretend")
@@ -43,5 +61,9 @@ for fault in there.numpy, lambda: there + host, lambda: host[there.long()]:
         fault()
     except (RuntimeError, TypeError):
         print("refused")
+
+pretend_device.work.clear()
+there.cpu(), there.tolist(), float(there[0]), there[there > 0], host.to("pretend")
+print(sum(count for (kind, _), count in pretend_device.work.items() if kind == "waits"))
 """)
-    assert result.stdout.split() == ["refused"] * 3, result.stderr
+    assert result.stdout.split() == ["refused"] * 3 + ["5"], result.stderr

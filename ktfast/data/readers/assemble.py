@@ -7,11 +7,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ktfast.arrays import ranks_in_runs, run_starts
+from ktfast.arrays import run_heads, run_starts
 from ktfast.data import provenance, splits
-from ktfast.data.log import Log, compact
+from ktfast.data.log import NO_OUTCOME, Log, compact
 from ktfast.data.measures import MEASURES
-from ktfast.data.readers import bundling, clocks, features, item_table, merging, ordering
+from ktfast.data.readers import bundling, clocks, features, item_table, merging, ordering, questions
 from ktfast.data.readers.rows import Rows
 from ktfast.errors import KtfastError
 
@@ -32,15 +32,19 @@ def assemble(rows: Rows, protocol: str) -> Log:
     files = _students_by_file(rows)
     ordering.sort(rows)
     if protocol != "paper":
-        clock = clocks.resolution(rows)
         if "bundle" in columns:
             bundling.gather(rows)
-        merging.merge(rows, clock)
-        if (together := bundling.together(rows, clock)) is not None:
-            columns["together"] = together
+        if (columns["correct"] == NO_OUTCOME).any():
+            questions.merge_apart(rows, _merge)
+        else:
+            _merge(rows, clocks.resolution(rows))
     if (first := rows.reading.options.first) is not None:
-        places = ranks_in_runs(run_starts(columns["student"].codes))
+        answered = columns["correct"] != NO_OUTCOME
+        before = answered.cumsum() - answered
+        places = before - before[run_heads(run_starts(columns["student"].codes))]
         rows.drop({f"come after a student's first {first}": places >= first})
+    if "undated" in columns:  # the time that such a question borrowed served only to place it
+        columns["time"][columns["undated"]] = np.nan
     still_time = None
     if "time" in columns and clocks.never_moves(rows):
         if not rows.reading.same_columns("time"):
@@ -72,7 +76,15 @@ def assemble(rows: Rows, protocol: str) -> Log:
         replace(rows.provenance, counts=counts),
         declared,
         vectors,
+        columns.get("bundle"),
+        columns.get("order") if ordering.sorting_roles(rows)[:1] == ["order"] else None,
     )
+
+
+def _merge(rows: Rows, clock: clocks.Clock) -> None:
+    merging.merge(rows, clock)
+    if (together := bundling.together(rows, clock)) is not None:
+        rows.columns["together"] = together
 
 
 def _students_by_file(rows: Rows) -> tuple[pd.Index, ...]:

@@ -28,14 +28,14 @@ def joins(rows: Rows, clock: Clock) -> NDArray[np.bool_]:
     """Marks each row that came with the one before it: in one bundle, or at one instant."""
     found = _tied(rows) if _ties_are_together(rows, clock) else np.zeros(len(rows), bool)
     if (bundles := rows.columns.get("bundle")) is not None:
-        found |= ~run_starts(rows.columns["student"].codes, bundles) & (bundles >= 0)
+        found |= ~run_starts(rows.columns["student"].codes, bundles.codes) & (bundles.codes >= 0)
     return found
 
 
 def gather(rows: Rows) -> None:
     """Brings a bundle's rows side by side, where nothing but the file orders them."""
     columns, roles = rows.columns, ordering.sorting_roles(rows)
-    starts, bundles = moment_starts(rows, *roles), columns["bundle"]
+    starts, bundles = moment_starts(rows, *roles), columns["bundle"].codes
     runs = starts | run_starts(bundles)
     if not (runs & ~starts).any():
         return

@@ -140,7 +140,8 @@ def choose(header: Sequence[str], reading: Reading, layout: Format, source: str)
         "key": ", or add a table that has it with --metadata",
     }
     for roles in ("student",), outcome, ("item", "skill"):
-        if not found.keys() & set(roles):
+        is_optional = roles == ("correct",) and reading.keeps_questions
+        if not (is_optional or found.keys() & set(roles)):
             raise KtfastError(
                 f"{source} has no {' or '.join(roles)} column that ktfast recognises; name it with "
                 f"{' or '.join(map(flag, roles))}{advice.get(roles[0], '')}. Its columns are "

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ktfast.data.log import NO_OUTCOME
 from ktfast.data.measures import BOOLEANS, MEASURES, VECTOR_ROW, Measure, feature
 from ktfast.data.options import flag
 from ktfast.data.readers import agreement, columns, values
@@ -137,8 +138,12 @@ def note_differences(rows: Rows, later: NDArray, first: NDArray) -> None:
 
 def refuse_leaks(rows: Rows) -> None:
     for name, each in _settled(rows).items():
-        checked = each["before"] and not each["trusted"]
-        if checked and agreement.gives_away(rows.columns[role_of(name)], rows.columns["correct"]):
+        correct = rows.columns["correct"]
+        answered = correct != NO_OUTCOME
+        checked = each["before"] and not each["trusted"] and answered.any()
+        if checked and agreement.gives_away(
+            rows.columns[role_of(name)][answered], correct[answered]
+        ):
             raise KtfastError(
                 f"{rows.name}: the feature {name!r} is declared as known before the answer, but "
                 "gives outcomes away; declare it with --after-features, or add --trusted if it "

@@ -9,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ktfast.data.log import NO_OUTCOME
 from ktfast.data.measures import MEASURES
 from ktfast.data.options import ROLES, flag
 from ktfast.data.provenance import Input, Provenance
-from ktfast.data.readers import columns, features, metadata, outcomes, roles, times, values
+from ktfast.data.readers import columns, features, metadata, questions, roles, times, values
 from ktfast.data.readers.formats import TOTALS, Format, Keep, key
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.rows import Rows
@@ -49,7 +50,15 @@ def read(table: Table, reading: Reading) -> Rows:
     )
 
     rows.columns["student"] = roles.ids(_column(table, cells, chosen["student"][0], reading))
-    outcome = cells[(chosen.get("correct") or chosen["answer"])[0]]
+    if positions := chosen.get("correct") or chosen.get("answer"):
+        outcome = cells[positions[0]]
+    else:
+        outcome = cells[chosen["student"][0]]  # so that a row without a student counts as empty
+        rows.columns["correct"] = np.full(len(rows), NO_OUTCOME, np.int8)
+        rows.notes.append(
+            "there is no outcome column, so each row is a question and none sees another; if "
+            "there is one, name it with --correct"
+        )
     _refuse_totals(table, rows.columns["student"])
     rows.drop(_unwanted(rows.columns["student"], outcome, filters, cells))
     del outcome, chosen["student"]
@@ -57,7 +66,7 @@ def read(table: Table, reading: Reading) -> Rows:
     del cells
     features.parse(rows, {name: found.pop(features.role_of(name))[0] for name in further})
     roles.parse(rows, found)
-    rows.drop({"have no outcome": rows.columns["correct"] == outcomes.NONE})
+    questions.drop_unwanted(rows)
     return rows
 
 

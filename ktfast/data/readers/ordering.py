@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ktfast.arrays import alike_rows, run_heads, run_starts
 from ktfast.data import provenance
+from ktfast.data.log import NO_OUTCOME
 from ktfast.data.readers.formats import key
 from ktfast.data.readers.rows import Rows
 from ktfast.errors import KtfastError
@@ -77,9 +78,18 @@ def _borrow_missing(rows: Rows, role: str) -> None:
             f"{{}} rows have no {role}; each takes that of the student's row before",
         )
         students = columns["student"].codes
-        filled = pd.Series(columns[role]).groupby(students).ffill().groupby(students).bfill()
-        columns[role] = filled.fillna(0).to_numpy()
+        filled = _filled(columns[role], students)
+        if (asked := columns["correct"] == NO_OUTCOME).any():  # a question lends nothing to answers
+            filled[~asked] = _filled(columns[role][~asked], students[~asked])
+            if role == "time":
+                columns["undated"] = unknown & asked
+        columns[role] = filled
         columns["borrowed"] = unknown | columns.get("borrowed", False)
+
+
+def _filled(values: NDArray, students: NDArray) -> NDArray:
+    filled = pd.Series(values).groupby(students).ffill().groupby(students).bfill()
+    return filled.fillna(0).to_numpy(copy=True)
 
 
 def _steps(values: NDArray, starts: NDArray[np.bool_]) -> tuple[NDArray, NDArray]:

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ktfast.data.log import NO_OUTCOME
 from ktfast.data.readers import values
 from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.values import Column
 from ktfast.errors import KtfastError
 
-NONE = -1  # in place of 0 or 1
 WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y", "correct", "right"], np.inf),
     **dict.fromkeys(["false", "f", "no", "n", "incorrect", "wrong", "hint"], -np.inf),
@@ -85,7 +85,7 @@ def _pass_mark(column: Column, found: NDArray[np.float64]) -> float | None:
 
 
 def from_scores(column: Column) -> tuple[NDArray[np.int8], int]:
-    """1, 0 or NONE for each row; and how many scores were partial, if there is no pass mark."""
+    """1, 0 or NO_OUTCOME for each row; and how many scores were partial, without a pass mark."""
     found = scores(column)
     unanswered = _unanswered(column, found) | np.isnan(found)
     mark, partial = _pass_mark(column, found), 0
@@ -102,12 +102,12 @@ def from_scores(column: Column) -> tuple[NDArray[np.int8], int]:
             )
         if partial := int(((found > 0) & (found < 1)).sum()):
             column.reading.settle("partial_credit", True)
-    return np.where(unanswered, np.int8(NONE), passes(found, mark)), partial
+    return np.where(unanswered, np.int8(NO_OUTCOME), passes(found, mark)), partial
 
 
 def from_key(answer: Column, key: Column) -> NDArray[np.int8]:
-    """Right where the two are the same, in any letter case; NONE where either is blank."""
+    """Right where the two are the same, in any letter case; NO_OUTCOME where either is blank."""
     chosen, right = (values.text(each.cells) for each in (answer, key))
     chosen, right = (values.rename(ids, ids.categories.str.lower()) for ids in (chosen, right))
     same = chosen.set_categories(right.categories).codes == right.codes
-    return np.where((chosen.codes < 0) | (right.codes < 0), np.int8(NONE), same)
+    return np.where((chosen.codes < 0) | (right.codes < 0), np.int8(NO_OUTCOME), same)

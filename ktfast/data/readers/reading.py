@@ -28,8 +28,14 @@ _SAVED = {
 class Reading:
     """`result()` is plain JSON. Given back as `saved`, it reads another file in the same way."""
 
-    def __init__(self, options: ReadOptions, saved: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        options: ReadOptions,
+        saved: dict[str, Any] | None = None,
+        keeps_questions: bool = False,
+    ) -> None:
         self.options, self.saved = options, saved or {}
+        self.keeps_questions = keeps_questions  # rows that have no outcome
         self.saved_columns: dict[str, list[str]] = self.saved.get("columns", {})
         self.columns = self.saved_columns  # by role, until a table's own are chosen
         self.settled: dict[str, Any] = {}

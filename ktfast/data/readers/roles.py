@@ -30,7 +30,7 @@ def parse(rows: Rows, found: dict[str, list[Column]]) -> None:
 def _parse_role(role: str, parts: list[Column], rows: Rows) -> Any:
     column = parts[0]
     if role == "bundle":
-        return values.text(column.cells).codes
+        return values.text(column.cells)
     if role == "item":
         return values.join([ids(part, _missing(rows)) for part in parts], values.ITEM_JOINER)
     if role == "skill":

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
 from ktfast.arrays import keep_rows
+from ktfast.data.log import NO_OUTCOME
+from ktfast.data.measures import MEASURES
 from ktfast.data.provenance import Provenance
 from ktfast.data.readers import values
 from ktfast.data.readers.formats import Format
@@ -68,11 +70,26 @@ class Rows:
         raise KtfastError(f"{self.place(int(self.columns['row'][row]))}: {why}")
 
 
+def stacked(several: Sequence[Rows]) -> dict[str, Any]:
+    """Their columns, one after another. Each gives its own up, so that none is held twice."""
+    columns = {}
+    for role in list(several[0].columns):
+        parts = [rows.columns.pop(role) for rows in several]
+        joined = union_categoricals if isinstance(parts[0], pd.Categorical) else np.concatenate
+        columns[role] = joined(parts)
+    return columns
+
+
 def concatenate(files: Sequence[Rows]) -> Rows:
     """A student's id means the same student in every table, unless a file has its own students."""
     first = files[0]
     if len(files) == 1:
         return first
+    measured = [name for name in MEASURES if any(name in rows.columns for rows in files)]
+    for rows in files:
+        if rows.reading.keeps_questions and (rows.columns["correct"] == NO_OUTCOME).all():
+            for name in (name for name in measured if not MEASURES[name].before):
+                rows.columns.setdefault(name, np.full(len(rows), np.nan, MEASURES[name].dtype))
     for other in files[1:]:
         if other.columns.keys() != first.columns.keys():
             differing = ", ".join(sorted(other.columns.keys() ^ first.columns.keys()))
@@ -89,11 +106,7 @@ def concatenate(files: Sequence[Rows]) -> Rows:
             names = [f"{name} (file {number})" if name in seen else name for name in names]
             rows.columns["student"] = values.rename(rows.columns["student"], names)
         seen.update(names)
-    columns = {}
-    for role in list(first.columns):
-        parts = [rows.columns.pop(role) for rows in files]
-        joined = union_categoricals if isinstance(parts[0], pd.Categorical) else np.concatenate
-        columns[role] = joined(parts)
+    columns = stacked(files)
 
     def place(row: int) -> str:
         which = int(starts.searchsorted(row, "right")) - 1
