@@ -86,11 +86,12 @@ def paired_interval(
             level = (
                 np.sort(probability).searchsorted(probability) * BOOTSTRAP_LEVELS // len(correct)
             )
-            by_student = (
+            by_student = [
                 sparse.csr_matrix((each.astype(float), (owner, level)))
                 for each in (1 - correct, correct)
-            )
-            gaps += sign * area(*(drawn @ each for each in by_student)) / len(folds)
+            ]
+            areas = [area(*(some @ each for each in by_student)) for some in _blocks(drawn)]
+            gaps += sign * np.concatenate(areas) / len(folds)
             gap += sign * float(area(*ranked_counts(correct, probability))) / len(folds)
     return _with_interval(gap, gaps)
 
@@ -104,7 +105,15 @@ def mean_interval(
 
 
 def _times_drawn(students: int, resamples: int, random: np.random.Generator) -> NDArray:
-    return random.multinomial(students, np.full(students, 1 / students), resamples).astype(float)
+    drawn = np.empty((resamples, students), np.uint8)
+    for some in _blocks(drawn):
+        some[:] = random.multinomial(students, np.full(students, 1 / students), len(some))
+    return drawn
+
+
+def _blocks(resamples: NDArray) -> list[NDArray]:
+    """Views, each small enough to be held as floats."""
+    return np.array_split(resamples, min(len(resamples), 1 + resamples.size // (1 << 22)))
 
 
 def _with_interval(estimate: float, resampled: NDArray) -> tuple[float, float, float]:

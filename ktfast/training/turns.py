@@ -53,9 +53,10 @@ class _Group(Generic[Done]):
         self.take_turn()
         try:
             with _own_stream(self.device):
-                while self.waiting and self.error is None and self._next_job():
-                    pass
-            gc.collect()  # a job that ran out of memory leaves its tensors in cycles
+                while self.waiting and self.error is None:
+                    if not self._next_job():
+                        gc.collect()  # its tensors may be held in cycles
+                        break
         except BaseException as error:  # for the caller's thread to raise
             self.error = self.error or error
         finally:
@@ -76,9 +77,9 @@ class _Group(Generic[Done]):
 
     def run(self, width: int) -> None:
         threads = [threading.Thread(target=self.work, daemon=True) for _ in range(width)]
-        for thread in threads:
-            thread.start()
         try:
+            for thread in threads:
+                thread.start()
             for thread in threads:
                 thread.join()
         except KeyboardInterrupt as interrupt:

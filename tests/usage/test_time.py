@@ -157,6 +157,7 @@ def test_only_predict_keeps_questions(model, term):
     blanked = term.assign(correct=term["correct"].mask(term.index % 4 == 0))
     assert len(model.predict(blanked)) == len(term)
     assert model.evaluate(blanked)["answers"] == len(model.probabilities(blanked)) == 1080
+    assert "among 'mark'" in told(model.predict, term.rename(columns={"correct": "mark"}))[1]
     with pytest.raises(KtfastError, match="no correct column"):
         model.evaluate(term.drop(columns="correct"))
 

@@ -55,10 +55,11 @@ def read(table: Table, reading: Reading) -> Rows:
     else:
         outcome = cells[chosen["student"][0]]  # so that a row without a student counts as empty
         rows.columns["correct"] = np.full(len(rows), NO_OUTCOME, np.int8)
-        rows.notes.append(
-            "there is no outcome column, so each row is a question and none sees another; if "
-            "there is one, name it with --correct"
-        )
+        if spare := rows.provenance.unused:
+            rows.notes.append(
+                "no outcome column is recognised, so each row is a question and none sees another; "
+                f"if it is among {columns.listed(spare)}, name it with --correct"
+            )
     _refuse_totals(table, rows.columns["student"])
     rows.drop(_unwanted(rows.columns["student"], outcome, filters, cells))
     del outcome, chosen["student"]
