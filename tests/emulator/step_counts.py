@@ -1,6 +1,6 @@
 """`step_counts.py [--data FILE...] [MODEL...]`: what a training step asks of a device.
 
-Prints JSON with each model's most device ops, uploads and host waits in any step of an epoch.
+Prints JSON with each model's most device ops, uploads and host waits in an epoch's first steps.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from ktfast.models.host import training_device
 from ktfast.training.settings import resolve
 from ktfast.training.trainer import Trainer
 
-STEPS = 6
+STEPS = 4
 
 
 def simulated():
