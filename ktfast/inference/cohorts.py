@@ -16,8 +16,8 @@ from ktfast.data.readers.live import spelt
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
 from ktfast.inference import mastery, walking
+from ktfast.inference.live_input import Features, Questions, one_each
 from ktfast.inference.progress import Progress
-from ktfast.inference.questions import Features, Questions, one_each
 from ktfast.inference.serving import Server
 from ktfast.inference.students import Student, out_of_order
 from ktfast.models import asking

@@ -58,29 +58,40 @@ def mean_and_sd(values: Sequence[float | None]) -> tuple[float | None, float | N
 
 
 def paired_interval(
-    folds: Sequence[tuple[NDArray, NDArray, NDArray, NDArray]], resamples: int = 1000, seed: int = 0
+    folds: Sequence[tuple[NDArray, NDArray, NDArray, NDArray]],
+    resamples: int = 1000,
+    seed: int = 0,
+    students: Sequence[NDArray] | None = None,
 ) -> tuple[float, float, float]:
     """The first model's AUC minus the second's, averaged over folds, and its 95% interval.
 
     Each fold is (history lengths, correct, first probabilities, second probabilities). Both
-    models are scored on the same resampled students.
+    models are scored on the same resampled students. Where folds share students, `students`
+    numbers each fold's, and a student is drawn for all the folds at once.
     """
     from scipy import sparse  # slow to import
 
     random = np.random.default_rng(seed)
     gap, gaps = 0.0, np.zeros(resamples)
-    for lengths, correct, *both in folds:
-        drawn = _times_drawn(len(lengths), resamples, random)
+    if students is not None:
+        everyone = np.unique(np.concatenate(students))
+        shared = _times_drawn(len(everyone), resamples, random)
+    for fold, (lengths, correct, *both) in enumerate(folds):
+        if students is None:
+            drawn = _times_drawn(len(lengths), resamples, random)
+        else:
+            drawn = shared[:, everyone.searchsorted(students[fold])]
         owner = np.arange(len(lengths)).repeat(lengths)
         for sign, probability in zip((1, -1), both, strict=True):
             level = (
                 np.sort(probability).searchsorted(probability) * BOOTSTRAP_LEVELS // len(correct)
             )
-            by_student = (
+            by_student = [
                 sparse.csr_matrix((each.astype(float), (owner, level)))
                 for each in (1 - correct, correct)
-            )
-            gaps += sign * area(*(drawn @ each for each in by_student)) / len(folds)
+            ]
+            areas = [area(*(some @ each for each in by_student)) for some in _blocks(drawn)]
+            gaps += sign * np.concatenate(areas) / len(folds)
             gap += sign * float(area(*ranked_counts(correct, probability))) / len(folds)
     return _with_interval(gap, gaps)
 
@@ -94,7 +105,15 @@ def mean_interval(
 
 
 def _times_drawn(students: int, resamples: int, random: np.random.Generator) -> NDArray:
-    return random.multinomial(students, np.full(students, 1 / students), resamples).astype(float)
+    drawn = np.empty((resamples, students), np.uint8)
+    for some in _blocks(drawn):
+        some[:] = random.multinomial(students, np.full(students, 1 / students), len(some))
+    return drawn
+
+
+def _blocks(resamples: NDArray) -> list[NDArray]:
+    """Views, each small enough to be held as floats."""
+    return np.array_split(resamples, min(len(resamples), 1 + resamples.size // (1 << 22)))
 
 
 def _with_interval(estimate: float, resampled: NDArray) -> tuple[float, float, float]:

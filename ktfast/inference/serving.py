@@ -7,9 +7,9 @@ from typing import Any
 from weakref import WeakSet
 
 from ktfast.errors import KtfastError
+from ktfast.inference.live_input import QuestionReader
 from ktfast.inference.predicting import Predictor
 from ktfast.inference.progress import Packer
-from ktfast.inference.questions import QuestionReader
 
 _open: "WeakSet[Server]" = WeakSet()
 _lock = threading.Lock()

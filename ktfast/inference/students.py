@@ -13,8 +13,8 @@ import pandas as pd
 from ktfast.errors import KtfastError
 from ktfast.inference import mastery, serving, state_files, walking
 from ktfast.inference.live import Outlook
+from ktfast.inference.live_input import Candidates, Features, Id, Skills
 from ktfast.inference.progress import Progress
-from ktfast.inference.questions import Candidates, Features, Id, Skills
 from ktfast.models import asking
 from ktfast.models.state import State
 from ktfast.ops.kernels.backends import cpu_kernels

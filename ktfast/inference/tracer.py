@@ -16,7 +16,7 @@ from ktfast.data.options import checked, spell_out
 from ktfast.data.vocabulary import Vocabulary
 from ktfast.errors import KtfastError, warn
 from ktfast.inference import cohorts, devices, difficulty, mastery, migrations, state_files, storage
-from ktfast.inference.questions import Features
+from ktfast.inference.live_input import Features
 from ktfast.inference.serving import Server
 from ktfast.inference.students import Student
 from ktfast.inference.trained import Data, build_model
