@@ -124,7 +124,8 @@ struct Inputs : Answers {
     return identity;
   }
 
-  const Array<int64_t> items, folds;
+  const Array<int32_t> items;
+  const Array<int64_t> folds;
   const Array<float> of_skills, of_items;
   const Array<int64_t> marks;
 };
@@ -151,7 +152,8 @@ Event event_of(const Question& question, bool timed, int correct, float response
     });
     // Uncertainty about ability flattens the curve, by the probit approximation.
     const float flat = 1 / std::sqrt(1 + 0.3927f * question.slope * question.slope * variance);
-    const float slope = flat * question.slope, p = chance(flat * question.easiness + slope * ability);
+    const float slope = flat * question.slope,
+                p = chance(flat * question.easiness + slope * ability);
     event.pull[speed] = slope * (correct - p);
     event.information[speed] = slope * slope * p * (1 - p);
   }
@@ -160,23 +162,29 @@ Event event_of(const Question& question, bool timed, int correct, float response
 
 class Describer {
  public:
-  explicit Describer(const std::array<bool, 8>& on)
+  Describer(const std::array<bool, 8>& on, const std::vector<std::string>& measures)
       : groups_{on[0], on[1], on[2], on[3], on[4], on[5], on[6], on[7]} {
+    for (const std::string& name : measures) {
+      if (name == "response_time") response_ = measures_.size();
+      measures_.push_back({name + "_if_right", name + "_if_wrong", 0});
+    }
     const Student student;
     const Question question{0, 0, &student, {}, &kBlank, 0, 0, 0, 1, false};
     Names before, after;
     put_context(before, question, groups_);
-    put_evidence(after, question, Event{});
+    put_evidence(after, question, Event{}, measures_);
     context_names = before.names;
     evidence_names = after.names;
   }
 
   // The context and the evidence of each answer, and each student and ledger after them.
-  py::tuple walk(const py::tuple& answers, const py::tuple& fields, const Array<float>& responses,
-                 const py::list& students, const py::list& ledgers) const {
+  py::tuple walk(const py::tuple& answers, const py::tuple& fields,
+                 const std::vector<Array<float>>& measured, const py::list& students,
+                 const py::list& ledgers) const {
     const Inputs inputs(answers, fields);
     Array<float> context = zeros(inputs.rows(), context_names.size());
     Array<float> evidence = zeros(inputs.rows(), evidence_names.size());
+    std::vector<Measure> measures = measures_;
     py::list students_after, ledgers_after;
     Question question{};
     int64_t row = 0;
@@ -188,11 +196,13 @@ class Describer {
       Student student = student_from(students[index]);
       for (int64_t step = 0; step < length; ++step, ++row) {
         const double identity = inputs.pose(question, row, start + step, student, ledger);
+        for (size_t each = 0; each < measures.size(); ++each)
+          measures[each].value = *measured.at(each).data(row);
         const Event event = event_of(question, groups_.timed, *inputs.correct.data(row) != 0,
-                                     groups_.responses ? *responses.data(row) : 0);
+                                     groups_.responses ? measures.at(response_).value : 0);
         Values before{context.mutable_data(row)}, after{evidence.mutable_data(row)};
         put_context(before, question, groups_);
-        put_evidence(after, question, event);
+        put_evidence(after, question, event, measures);
         each_record(question, [&](const Record& record, Scope scope, float share) {
           take_in(const_cast<Record&>(record), scope, share, event);  // in this walk's own copies
         });
@@ -229,6 +239,8 @@ class Describer {
 
  private:
   Groups groups_;
+  std::vector<Measure> measures_;
+  size_t response_ = 0;  // which of them is the response time
 };
 
 }  // namespace
@@ -239,11 +251,12 @@ void bind_features(py::module_& module) {
   module.def("record_of", [](Ledger::Key key, double when, const std::array<float, 4>& sums) {
     Record record;
     record.key = key, record.when = when;
-    record.wrong = sums[0], record.right = sums[1], record.surprise = sums[2], record.variance = sums[3];
+    record.wrong = sums[0], record.right = sums[1], record.surprise = sums[2],
+    record.variance = sums[3];
     return py::bytes(reinterpret_cast<const char*>(&record), sizeof record);
   });
   py::class_<Describer>(module, "Describer", py::module_local())
-      .def(py::init<std::array<bool, 8>>())
+      .def(py::init<std::array<bool, 8>, std::vector<std::string>>())
       .def_readonly("context_names", &Describer::context_names)
       .def_readonly("evidence_names", &Describer::evidence_names)
       .def("walk", &Describer::walk)

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 #include <vector>
 
 #include "records.h"
@@ -31,6 +32,13 @@ struct Question {
   float trust() const { return item_answers / (item_answers + 30); }
 };
 
+// Something measured of an answer, such as its hints, and the names of its two features.
+struct Measure {
+  std::string if_right, if_wrong;
+  float value;
+};
+
+// 0 where it is unknown.
 inline float log_of(float count) { return count > 0 ? std::log(1 + count) : 0; }
 
 inline float elapsed_since(const Record& record, const Question& question) {
@@ -91,7 +99,8 @@ template <class Put>
 void put_standing(Put& put, const Question& question, const Groups& groups) {
   bool same_sitting = false;
   for (const Record* skill : question.skills)
-    same_sitting |= groups.timed && skill->tries() > 0 && elapsed_since(*skill, question) < kSittingGap;
+    same_sitting |=
+        groups.timed && skill->tries() > 0 && elapsed_since(*skill, question) < kSittingGap;
   put("new_item", question.item->tries() == 0);
   put("same_sitting", same_sitting);
   put("skill_easiness", question.easiness - question.item_easiness);
@@ -159,12 +168,17 @@ void put_context(Put& put, const Question& question, const Groups& groups) {
 
 // The evidence y: the answer itself.
 template <class Put>
-void put_evidence(Put& put, const Question& question, const Event& event) {
+void put_evidence(Put& put, const Question& question, const Event& event,
+                  const std::vector<Measure>& measures) {
   const float sign = 2 * event.correct - 1;
   put("outcome", sign);
   put("surprise", 2 * event.surprise);
   put("repeated_outcome", sign * question.repeated);
   put("trusted_outcome", sign * question.trust());
+  for (const Measure& measure : measures) {
+    put(measure.if_right.c_str(), event.correct * log_of(measure.value) / 2);
+    put(measure.if_wrong.c_str(), !event.correct * log_of(measure.value) / 2);
+  }
 }
 
 }  // namespace ktfast

@@ -1,4 +1,5 @@
-// The ledgers of the baselines and of live students, whose records are a 64-bit key and some doubles.
+// The ledgers of the baselines and of live students, whose records are a 64-bit key and some
+// doubles.
 #include "practice.h"
 
 #include "answers.h"
@@ -64,8 +65,8 @@ Array<double> recall(const py::list& ledgers, const Array<int64_t>& owners,
 // The ledgers after write(pair, values) on the record of each pair of an owner and a key. A new
 // record has the values `blank`, and `owners` never falls.
 template <class Write>
-py::list rewritten(const py::list& ledgers, const Array<int64_t>& owners, const Array<int64_t>& keys,
-                   std::vector<double> blank, Write write) {
+py::list rewritten(const py::list& ledgers, const Array<int64_t>& owners,
+                   const Array<int64_t>& keys, std::vector<double> blank, Write write) {
   blank.insert(blank.begin(), 0);  // for the key
   py::list after;
   int64_t pair = 0;

@@ -45,7 +45,8 @@ enum Scope { kOverall, kSkill, kItem };
 
 // Ability on a question is the sum of three ratings, each a random walk seen through outcomes.
 constexpr float kPriorVariance[3] = {0.5f, 0.4f, 0.3f};
-constexpr float kDrift[kSpeeds][3] = {{0.001f, 0.01f, 0.02f}, {0.004f, 0.07f, 0.1f}, {0.04f, 0.25f, 0.3f}};
+constexpr float kDrift[kSpeeds][3] = {
+    {0.001f, 0.01f, 0.02f}, {0.004f, 0.07f, 0.1f}, {0.04f, 0.25f, 0.3f}};
 
 inline float rating_variance(const Record& record, Scope scope, int speed) {
   return kPriorVariance[scope] - record.settled[speed];

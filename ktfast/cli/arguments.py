@@ -216,7 +216,7 @@ def build_parser() -> ArgumentParser:
         "history",
         "table",
     )
-    mastery = command("mastery", "each student's ability on each skill", "saved", "data", "table")
+    mastery = command("mastery", "each student's mastery of each skill", "saved", "data", "table")
     mastery.add_argument(
         "--after-each", action="store_true", help="after each answer, not only the last"
     )
@@ -228,6 +228,7 @@ def build_parser() -> ArgumentParser:
     )
     for sub in mastery, report:
         sub.add_argument("--students", nargs="+", metavar="ID", help="the students to show")
+        sub.add_argument("--at", metavar="TIME", help="as of then; by default the log's last time")
     command(
         "inspect",
         "show how a file is read: columns, counts, and what is merged or dropped",

@@ -176,9 +176,8 @@ def predict(arguments: Namespace) -> None:
 def mastery(arguments: Namespace) -> None:
     _check_output(arguments)
     tracer, log = _load_and_read(arguments)
-    _write(
-        arguments, tracer.mastery(log, arguments.after_each, arguments.students, arguments.skills)
-    )
+    chosen = arguments.students, arguments.skills
+    _write(arguments, tracer.mastery(log, arguments.after_each, *chosen, at=arguments.at))
 
 
 def difficulty(arguments: Namespace) -> None:

@@ -26,6 +26,19 @@ def compact(ids: pd.Categorical) -> pd.Categorical:
     return ids.set_categories(names[np.argsort(names.str.len(), kind="stable")])
 
 
+def are_dates(reading: dict[str, Any]) -> bool:
+    """Whether times that were read so are dates, as against seconds from some start."""
+    return reading.get("time_unit") in (None, "unix", "spreadsheet")
+
+
+def shown_times(seconds: NDArray, reading: dict[str, Any]) -> NDArray:
+    """For a table: dates in UTC, or else the seconds. It overwrites `seconds`."""
+    if not are_dates(reading):
+        return seconds
+    seconds *= 1e6
+    return seconds.round(out=seconds).astype("datetime64[us]")
+
+
 def hash_text(names: pd.Index) -> NDArray[np.uint64]:
     return pd.util.hash_array(names.to_numpy(object), categorize=False)
 
@@ -110,8 +123,7 @@ class Log:
 
     @property
     def has_dates(self) -> bool:
-        """Whether its times are dates, as against seconds from some start."""
-        return self.reading.get("time_unit") in (None, "unix", "spreadsheet")
+        return are_dates(self.reading)
 
     def skills(self) -> pd.Index:
         """Lists the skills.

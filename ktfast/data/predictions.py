@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ktfast.arrays import keep_rows
 from ktfast.data import provenance
-from ktfast.data.log import NO_OUTCOME, Log
+from ktfast.data.log import NO_OUTCOME, Log, shown_times
 
 
 def in_input_order(log: Log, probability: NDArray) -> pd.DataFrame:
@@ -20,8 +20,8 @@ def in_input_order(log: Log, probability: NDArray) -> pd.DataFrame:
     columns["correct"] = columns["correct"].astype(np.int64)
     if (blank := columns["correct"] == NO_OUTCOME).any():
         columns["correct"] = pd.arrays.IntegerArray(columns["correct"], blank)
-    if "time" in columns and log.has_dates:
-        columns["time"] = _dates(columns["time"])
+    if "time" in columns:
+        columns["time"] = shown_times(columns["time"], log.reading)
     if log.rows is None:
         return pd.DataFrame(columns, copy=False)
 
@@ -57,9 +57,3 @@ def _input_order(log: Log) -> NDArray:
     at_row[log.rows] = answers
     order = at_row[at_row >= 0]
     return order if len(order) == len(log) else np.argsort(log.rows, kind="stable")
-
-
-def _dates(seconds: NDArray) -> NDArray:
-    """In UTC. It overwrites `seconds`."""
-    seconds *= 1e6
-    return seconds.round(out=seconds).astype("datetime64[us]")

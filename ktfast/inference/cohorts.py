@@ -63,10 +63,8 @@ def _after(
     for group in walking.groups(model, lengths):
         members = [students[index] for index in group.tolist()]
         rows = ranges(data.offsets[group], lengths[group])
-        sets, owners = (
-            data.skill_sets.take(data.skill_set[rows]),
-            np.arange(len(group)).repeat(lengths[group]),
-        )
+        sets = data.skill_sets.take(data.skill_set[rows])
+        owners = np.arange(len(group)).repeat(lengths[group])
         practised = cpu_kernels.note_practice(
             [each.practised for each in members],
             owners[sets.owners],
@@ -103,7 +101,7 @@ def _refuse_older(
 def _marks(log: Log, data: Encoded, times: NDArray) -> list[bytes]:
     """What shows, for each student, that these answers were taken in before.
 
-    Without a clock one student may well give the same answers again, so only the whole log shows it.
+    Without a clock a student may well give the same answers again, so it takes the whole log.
     """
     if np.isnan(times).all():
         return [bytes.fromhex(log.digest)[:MARK_SIZE]] * len(log.students)

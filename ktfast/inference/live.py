@@ -1,7 +1,8 @@
 """Runs any model's `forward` on a single answer, in as few operations as it can.
 
 A question is put to two copies of the student, who answer wrong and right. That gives the
-prediction, and the state for either outcome, so the update that follows needs no second run.
+prediction, and the state for either outcome, so the update that follows needs no second run. A
+model whose `online` has a quicker way takes that instead.
 """
 
 from collections.abc import Callable
@@ -60,20 +61,11 @@ class _Question(Batch):
     ) -> None:
         vars(self).update(_constants(outcomes, live.device))
         self.remembered, self.answer, self.cases = live.remembered, answer, outcomes
-        self.position, self.coding = position, live.coding
+        self.coding = live.coding
+        self.positions = np.array([position] * len(outcomes))
+        self.item = np.array([answer.item] * len(outcomes), np.int32)
+        self.skills = _skill_sets(answer.skills, len(outcomes))
         self.asked: set[str] | None = set()  # the measures that the model read; None for any
-
-    @cached_property
-    def positions(self) -> NDArray:  # type: ignore[override]
-        return self.lengths * self.position
-
-    @cached_property
-    def item(self) -> NDArray:
-        return np.full(len(self), self.answer.item, np.int32)
-
-    @property
-    def skills(self) -> SkillSets:
-        return _skill_sets(self.answer.skills, len(self))
 
     @property
     def skill_set(self) -> NDArray:
@@ -180,9 +172,13 @@ class Outlook(NamedTuple):
 class Live:
     def __init__(self, model: Model, coding: Coding) -> None:
         self.model, self.device, self.coding = model, model.device, coding
+        self.steps = model.online()
         self.remembered: dict[Any, Any] = {}
 
     def outlook(self, state: State, position: int, answer: Answer) -> Outlook:
+        if self.steps:
+            logit = self.steps.logit(_Question(self, answer, (0,), position), state)
+            return Outlook(logit, {}, answer, None, {})
         question = _Question(self, answer, EITHER, position)
         with torch.inference_mode():
             logits, after = self.model.forward(question, joined([state, state]))
@@ -193,4 +189,5 @@ class Live:
     ) -> State:
         if outlook and outlook.holds_for(state, answer):
             return single(outlook.after, correct)
-        return self.model.forward(_Question(self, answer, (correct,), position), state)[1]
+        given = _Question(self, answer, (correct,), position)
+        return self.steps.after(given, state) if self.steps else self.model.forward(given, state)[1]

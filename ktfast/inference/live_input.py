@@ -27,7 +27,11 @@ def one_each(name: str, values: Any, count: int) -> list[Any]:
     """A value for each of `count` students, from that many or from one for all."""
     if not pd.api.types.is_list_like(values):
         return [values] * count
-    if isinstance(values, set | Mapping) or len(values := [*values]) != count:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        values = pd.Index(values)  # whose `tolist` gives times, and not integers
+    is_ordered = not isinstance(values, set | Mapping)
+    values = values.tolist() if hasattr(values, "tolist") else [*values]
+    if not is_ordered or len(values) != count:
         raise KtfastError(
             f"{name} must be one value, or a list with one for each of {count:,} students"
         )
@@ -68,9 +72,10 @@ class QuestionReader:
     def _values(self, name: str, values: Any, count: int) -> NDArray:
         if not pd.api.types.is_list_like(values):
             return np.full(count, self._value(name, values), dtype_of(name))
-        return np.array(
-            [self._value(name, each) for each in one_each(name, values, count)], dtype_of(name)
-        )
+        values = one_each(name, values, count)
+        if name in self.features:
+            return np.array([self._value(name, each) for each in values], float)
+        return self.reader.measures(name, values).astype(dtype_of(name))
 
     def _for_model(self, measures: dict[str, Any]) -> dict[str, Any]:
         """Any model's students keep their time, but one that was trained without never sees it."""

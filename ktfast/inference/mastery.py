@@ -13,28 +13,23 @@ import torch
 from numpy.typing import NDArray
 
 from ktfast.arrays import ranges, slices
-from ktfast.data.log import Log
+from ktfast.data.log import Log, shown_times
 from ktfast.data.readers.live import spelt
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
 from ktfast.inference import difficulty, walking
 from ktfast.inference.progress import Progress
 from ktfast.inference.trained import Trained
+from ktfast.models import asking
 from ktfast.models.base import Model
 from ktfast.models.batch import Batch
-from ktfast.models.state import State, most_students, select
+from ktfast.models.state import State, select
 from ktfast.nn import ABILITY_SCALE
 from ktfast.ops.kernels.backends import cpu_kernels
 
 MOST_ROWS = 50_000_000
 MASTERED, FEWEST_ANSWERS = 0.8, 3  # a mastered skill has that chance or more, and those answers
 PAIRS_AT_ONCE = 1 << 14
-
-
-def shown_times(seconds: NDArray, reading: dict[str, Any]) -> NDArray:
-    if reading.get("time_unit") in (None, "unix", "spreadsheet"):
-        return (seconds * 1e6).round().astype("datetime64[us]")
-    return seconds
 
 
 def positions_of(names: Sequence[str] | None, known: pd.Index, kind: str) -> NDArray:
@@ -70,7 +65,7 @@ def _probe(
 ) -> NDArray:
     """`Model.probe`, a bounded number of (student, skill) pairs at a time."""
     logits = np.empty((len(positions), len(skills)), np.float32)
-    pairs = most_students(state) if type(model).ask is Model.ask else PAIRS_AT_ONCE
+    pairs = asking.most_questions(model, state, PAIRS_AT_ONCE)
     for students in slices(len(positions), max(pairs // len(skills), 1)):
         own = {name: each[students] for name, each in state.items()}
         for some in slices(len(skills), pairs):
@@ -125,10 +120,8 @@ def _practice(
     data: Encoded, times: NDArray, skills: NDArray, after_each: bool
 ) -> tuple[NDArray, NDArray]:
     """`[moments, skills]`: the counts of answers, and the last times."""
-    owners, sets = (
-        np.arange(len(data.lengths)).repeat(data.lengths),
-        data.skill_sets.take(data.skill_set),
-    )
+    owners = np.arange(len(data.lengths)).repeat(data.lengths)
+    sets = data.skill_sets.take(data.skill_set)
     column = pd.Index(skills).get_indexer(sets.members)
     rows = sets.owners[column >= 0]
     cells = (rows if after_each else owners[rows]), column[column >= 0]
@@ -138,7 +131,7 @@ def _practice(
     np.fmax.at(last_times, cells, times[rows])
     if after_each:
         answers = pd.DataFrame(answers).groupby(owners).cumsum().to_numpy()
-        last_times = pd.DataFrame(last_times).groupby(owners).ffill().to_numpy()
+        last_times = pd.DataFrame(last_times).groupby(owners).ffill().to_numpy(copy=True)
     return answers, last_times
 
 

@@ -45,10 +45,8 @@ class Packer:
     """A header, the parts compressed with Zstandard, and a CRC-32 of both."""
 
     def __init__(self, tracer: Trained) -> None:
-        self.model, self.initial = (
-            bytes.fromhex(tracer.fingerprint)[:12],
-            tracer.model.initial_state(),
-        )
+        self.model = bytes.fromhex(tracer.fingerprint)[:12]
+        self.initial = tracer.model.initial_state()
         self.names = sorted(self.initial)
         self.counts = struct.Struct(f"<qqd{2 + len(self.names)}I")  # and then each part's size
         self.codec = pa.Codec("zstd", 1)

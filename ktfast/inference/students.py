@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ktfast.data.log import shown_times
 from ktfast.errors import KtfastError
 from ktfast.inference import mastery, serving, state_files, walking
 from ktfast.inference.live import Outlook
@@ -293,9 +294,7 @@ class Student:
 
 
 def out_of_order(what: str, when: float, progress: Progress, tracer: serving.Server) -> KtfastError:
-    early, late = mastery.shown_times(
-        np.array([when, progress.last_time]), tracer.record["reading"]
-    )
+    early, late = shown_times(np.array([when, progress.last_time]), tracer.record["reading"])
     return KtfastError(
         f"{what} is from {early}, before the student's latest answer at {late}. A state takes each "
         "answer once and in order; for a late one, rebuild it with tracer.advance(all its answers)"

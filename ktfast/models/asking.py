@@ -13,6 +13,11 @@ from ktfast.models.state import State, most_students
 AT_ONCE = 2048  # few enough for their layers to stay in the processor's cache
 
 
+def most_questions(model: Model, state: State, without_copies: int) -> int:
+    """Unless the model has an `ask` of its own, each question takes a copy of a state."""
+    return most_students(state) if type(model).ask is Model.ask else without_copies
+
+
 def logits(
     model: Model, data: Encoded, rows: NDArray, state: State, askers: NDArray, positions: NDArray
 ) -> Tensor:
@@ -20,8 +25,7 @@ def logits(
 
     `positions` has each of those students' count of answers. The rows' outcomes are not used.
     """
-    copies_states = type(model).ask is Model.ask
-    most, device = most_students(state) if copies_states else AT_ONCE, model.device
+    most, device = most_questions(model, state, AT_ONCE), model.device
     parts = [torch.zeros(0, device=device)]
     for first in range(0, len(rows), most):
         some, whose = rows[first : first + most], askers[first : first + most]

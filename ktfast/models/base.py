@@ -1,6 +1,6 @@
 """What every model offers to the trainer and the tracer."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -38,6 +38,14 @@ class Sizes(NamedTuple):
     features: int = 0
     after_features: int = 0
     item_features: int = 0
+
+
+class SingleSteps(Protocol):
+    """Each batch is one answer of one student."""
+
+    def logit(self, question: Batch, state: State) -> float: ...
+
+    def after(self, answer: Batch, state: State) -> State: ...
 
 
 class Model(nn.Module):
@@ -87,7 +95,7 @@ class Model(nn.Module):
         def owner(name: str) -> int:
             return next(i for i, each in enumerate(cls.__mro__) if name in vars(each))
 
-        for shortcut in "ask", "probe":
+        for shortcut in "ask", "online", "probe":
             if owner("forward") < owner(shortcut):
                 setattr(cls, shortcut, getattr(Model, shortcut))
 
@@ -143,6 +151,10 @@ class Model(nn.Module):
     def ask(self, questions: Batch, state: State, askers: NDArray) -> Tensor:
         """`[L]`: each question's logit, as the next answer of the student that `askers` numbers."""
         return self(questions, select(state, askers))[0]
+
+    def online(self) -> "SingleSteps | None":
+        """A quicker way than `forward` to take one answer at a time, once the weights are fixed."""
+        return None
 
     def difficulty(self, questions: Batch) -> Tensor:
         """Unless the model has a difficulty of its own, minus a new student's logit."""

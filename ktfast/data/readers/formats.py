@@ -34,7 +34,6 @@ class Format:
     units: dict[str, str] = field(default_factory=dict)  # role: unit
     student_from_file: bool = False  # without a student column, a file is a student
     order_is_id: bool = False  # rows that share an order number are one answer
-    sort_by: tuple[str, ...] = ("time", "order")
     always: tuple[Keep, ...] = ()  # where the file has their columns
     filters: dict[str, tuple[Keep, ...]] = field(default_factory=dict)
     paper_joins_skills: bool = False  # the "paper" filter makes each list of skills one skill
@@ -114,8 +113,7 @@ FORMATS = (
         _STUDENT_STEP | {"correct": "correctfirstattempt"},
         missing=(".",),
         separator="~~",
-        order_is_id=True,
-        sort_by=("order",),
+        order_is_id=True,  # it follows the steps' ends, so a step that went wrong comes late
         filters={"paper": ()},
     ),
     Format(

@@ -1,13 +1,14 @@
 """Reads the values of a single answer as the training log's columns were read."""
 
 import math
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta, timezone
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ktfast.data.coding import Feature
 from ktfast.data.log import SKILL_JOINER
@@ -57,6 +58,7 @@ class LiveReader:
         self.pass_mark, self.no_response = reading.get("pass_mark"), outcomes.no_response(reading)
         self.time_unit = reading.get("time_unit") or "unix"
         self.response_time_unit = reading.get("response_time_unit") or "s"
+        self._number = lru_cache(maxsize=1 << 10)(self._converted)
         self._skill_set = lru_cache(maxsize=1 << 14)(self._split)
 
     def item(self, value: Any) -> str:
@@ -113,18 +115,37 @@ class LiveReader:
 
     def measure(self, name: str, value: Any) -> float:
         """Times in seconds, and NaN where unknown."""
+        if type(value) is datetime and name == "time":
+            return (value if value.tzinfo else value.replace(tzinfo=timezone.utc)).timestamp()
         value = _single(name, value)
+        if isinstance(value, int | float):
+            return self._number(name, value)
         if pd.isna(value):
             return math.nan
         if isinstance(value, timedelta):
             return float(times.measure(np.array([value.total_seconds()]))[0])
-        number = np.array([value], float) if isinstance(value, int | float) else None
         if name != "time":
-            number = roles.numbers(name, self._column(name, value)) if number is None else number
-            unit = self.response_time_unit if name == "response_time" else "s"
-            return float(times.measure(number, unit)[0])
+            return self._number(name, roles.numbers(name, self._column(name, value))[0])
         if isinstance(value, date):
             return float(pd.Timestamp(value).timestamp())
-        if number is None:
-            return float(times.seconds(self._column(name, value))[0][0])
-        return float(times.from_numbers(number, self.time_unit)[0])
+        return float(times.seconds(self._column(name, value))[0][0])
+
+    def _converted(self, name: str, value: float) -> float:
+        return self._numbers(name, np.array([value], float)).item()
+
+    def _numbers(self, name: str, values: NDArray[np.float64]) -> NDArray:
+        if name == "time":
+            return times.from_numbers(values, self.time_unit)
+        return times.measure(values, self.response_time_unit if name == "response_time" else "s")
+
+    def measures(self, name: str, values: list[Any] | NDArray) -> NDArray:
+        """`measure` for each, and at once for a column of numbers or of dates."""
+        column = pd.Series(values)
+        if (
+            column.dtype.kind in "iuf"
+            and not np.isinf(numbers := column.to_numpy(float, copy=True)).any()
+        ):
+            return self._numbers(name, numbers)
+        if column.dtype.kind == "M" and name == "time":
+            return times.of_dates(column)
+        return np.array([self.measure(name, each) for each in values], float)

@@ -18,8 +18,7 @@ from ktfast.errors import KtfastError
 
 
 def sorting_roles(rows: Rows) -> list[str]:
-    present = [role for role in rows.layout.sort_by if role in rows.columns]
-    return present or [*rows.columns.keys() & {"time"}]
+    return [role for role in ("time", "order") if role in rows.columns]
 
 
 def sort(rows: Rows) -> None:

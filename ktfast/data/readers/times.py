@@ -150,6 +150,13 @@ def measure(numbers: NDArray[np.float64], unit: str = "s") -> NDArray[np.float32
     return found
 
 
+def of_dates(dates: pd.Index | pd.Series, **parsing: str) -> NDArray[np.float64]:
+    """In seconds. Those without a zone are in UTC."""
+    return np.asarray(
+        (pd.to_datetime(dates, utc=True, **parsing) - _EPOCH) / pd.Timedelta(seconds=1)
+    )
+
+
 def _dates(column: Column, ids: pd.Categorical) -> NDArray[np.float64]:
     names = _year_first(column, ids)
     if names.str.fullmatch(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?").any():
@@ -163,8 +170,7 @@ def _dates(column: Column, ids: pd.Categorical) -> NDArray[np.float64]:
         warnings.simplefilter("ignore")  # pandas's advice on formats
         for layout in "ISO8601", guess_datetime_format(names[0]) or "ISO8601", "mixed":
             rest = np.isnan(parsed) & names.str.contains(r"\d\D+\d")
-            stamps = pd.to_datetime(names[rest], format=layout, errors="coerce", utc=True)
-            parsed[rest] = (stamps - _EPOCH) / pd.Timedelta(seconds=1)
+            parsed[rest] = of_dates(names[rest], format=layout, errors="coerce")
     if np.isnan(parsed).any():
         column.refuse(ids, np.isnan(parsed), "is not a date; write it as 2024-01-31 14:05:00")
     return parsed

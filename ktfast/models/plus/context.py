@@ -4,7 +4,6 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ktfast.data.measures import MEASURES
@@ -30,22 +29,19 @@ class Statistics(NamedTuple):
 
 
 @lru_cache
-def _describer(switches: tuple[bool, ...]) -> Any:
+def _describer(switches: tuple[bool, ...], measures: tuple[str, ...]) -> Any:
     """Kept here, as a model must be open to copying and pickling."""
-    return cpu_kernels.Describer(switches)
+    return cpu_kernels.Describer(switches, measures)
 
 
 class Context:
     def __init__(self, sizes: Sizes, groups: Collection[str], rich: bool) -> None:
         self.timed = "time" in sizes.measures
         self.measures = [name for name in sizes.measures if rich and not MEASURES[name].before]
-        self.responses = "response_time" in self.measures
-        has = self.timed, sizes.items > 1, self.responses
-        self.switches = (*(name in groups for name in GROUPS), *has)
-        self.names: list[str] = _describer(self.switches).context_names
-        self.evidence_names: list[str] = _describer(self.switches).evidence_names + [
-            f"{name}_if_{outcome}" for name in self.measures for outcome in ("right", "wrong")
-        ]
+        has = self.timed, sizes.items > 1, "response_time" in self.measures
+        self.kind = (*(name in groups for name in GROUPS), *has), tuple(self.measures)
+        self.names: list[str] = _describer(*self.kind).context_names
+        self.evidence_names: list[str] = _describer(*self.kind).evidence_names
 
     def initial_state(self) -> State:
         """A `Student` and a ledger of `Record`s, as in csrc/cpu/records.h."""
@@ -55,19 +51,13 @@ class Context:
         self, batch: Batch, statistics: Statistics, state: State
     ) -> tuple[NDArray, NDArray, State]:
         """The context x from before each answer, the evidence y of the answer, and the state."""
-        measures = {name: batch.measure(name) for name in self.measures}
-        context, evidence, student, ledger = _describer(self.switches).walk(
+        context, evidence, student, ledger = _describer(*self.kind).walk(
             Answers.of(batch, self.timed),
             statistics,
-            measures.get("response_time", batch.correct),
+            [*map(batch.measure, self.measures)],
             state["student"],
             state["ledger"],
         )
-        if measures:
-            sizes = np.log1p(np.fmax([*measures.values()], 0)).T[:, :, None] / 2
-            sides = batch.correct[:, None, None] == [1, 0]
-            by_outcome = (sizes * sides).reshape(len(evidence), -1)
-            evidence = np.hstack([evidence, by_outcome], dtype=np.float32)
         return context, evidence, {"student": student, "ledger": ledger}
 
     def ask(
@@ -75,6 +65,6 @@ class Context:
     ) -> NDArray:
         """The context x of each question, for the student that `askers` numbers."""
         answers = Answers.of(questions, self.timed)
-        return _describer(self.switches).ask(
+        return _describer(*self.kind).ask(
             answers, statistics, askers, state["student"], state["ledger"]
         )

@@ -2,24 +2,7 @@
 
 What is written depends on the item and on how surprising the outcome was, so a right answer to a
 hard item counts for more. The records hold what is particular to each skill and item; with them,
-further slots add nothing.
-
-For one answer, x is its context (easiness, practice, history, features), centred and scaled, and y
-its evidence (outcome, surprise, measures, after-features); context.py works them out. u is the
-item's vector, m the memory, and each capital a linear layer.
-
-    easiness = rasch(skills) + rasch(item) + weight(item's answers) * ridge(u)                (1)
-    key      = embedding(skills) + trust(item's answers) * embedding(item) + U u              (2)
-    question = key + C x                                                                      (3)
-    h, g     = J [m * (1 + F key), question]                                                  (4)
-    z        = silu(h) * g
-    logit    = O (z + silu(D z)) + S x                                                        (5)
-    e, a     = G silu(question + embedding(skills, outcome) + A y)                            (6)
-    m        = m + sigmoid(e) * (2 a - m)                                                     (7)
-
-Saved models fix the layers' names: U `item_vector`, C `from_context`, F `focus`, J `joint`,
-D `deeper`, O `output`, S `shortcut`, A `from_answer` and G `gates`. The items' embeddings are
-`item_own`, and `places` has each item's row there.
+further slots add nothing. network.py has the equations.
 """
 
 from typing import Any, ClassVar
@@ -28,14 +11,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad, silu
+from torch.nn.functional import pad
 
 from ktfast import ops
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
-from ktfast.models.plus import logistic, training_set
+from ktfast.models.plus import logistic, network, training_set
 from ktfast.models.plus.context import EASINESS, TRUST, Context
+from ktfast.models.plus.online import Online
 from ktfast.models.plus.questions import REGRESSED, KnownQuestions
 from ktfast.models.plus.standing import Standing
 from ktfast.models.settings import Count, Share
@@ -63,6 +47,7 @@ class DeepIrtPlus(KnownQuestions):
     item_decay = 3e-6
     search: ClassVar = {"dim": (32, 64, 96, 128), "dropout": (0.0, 0.1, 0.25, 0.4)}
     has_memory = True
+    maths = network.TORCH
     places: Tensor  # [items]: each item's row of `item_own`, or 0
     scaling: Tensor  # [2, width]: each column's mean, and its factor
 
@@ -95,7 +80,9 @@ class DeepIrtPlus(KnownQuestions):
         self.skill_key = id_table(sizes.skills, dim, 0.1)
         self.skill_value = id_table(sizes.skills, 2 * dim, 0.1)
         # `prepare` adds a row for each item that has enough answers.
-        self.item_own = id_table(1, dim) if embeddings and sizes.items > 1 else None
+        self.embeds = embeddings and sizes.items > 1
+        if self.embeds:
+            self.item_own = id_table(1, dim)
         self.initial = nn.Parameter(torch.zeros(1, dim))
         if sizes.item_features:
             self.item_vector = nn.Parameter(torch.zeros(sizes.item_features, dim))
@@ -117,22 +104,22 @@ class DeepIrtPlus(KnownQuestions):
             self.output.weight.zero_()  # so training starts from the shortcut alone
 
     def _make_room(self, saved: dict[str, Tensor], prefix: str, *_: object) -> None:
-        if self.item_own is not None and prefix + "item_own" in saved:
+        if self.embeds and prefix + "item_own" in saved:
             self._resize_embeddings(len(saved[prefix + "item_own"]))
 
     def _resize_embeddings(self, rows: int) -> None:
-        assert self.item_own is not None
         if rows != len(self.item_own):
             self.item_own.data = pad(self.item_own.data, (0, 0, 0, rows - len(self.item_own)))
 
     def copy_to_host(self, *_: object) -> None:
         super().copy_to_host()
         self.embedding_rows = self.places.cpu().numpy()
+        self.item_gains = np.float32(ITEM_GAIN) * (self.embedding_rows[:, None] > 0)
         self.host_mean, self.host_factor = self.scaling.cpu().numpy()
 
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
         self.fit_statistics(data, window, seed)
-        if self.item_own is not None:
+        if self.embeds:
             counts, used = self.of_items[:, 1] * (self.places == 0), int(self.places.max()) + 1
             room = min(int((counts >= FEWEST_ANSWERS).sum()), MOST_EMBEDDED - used)
             self._resize_embeddings(used + room)
@@ -181,64 +168,57 @@ class DeepIrtPlus(KnownQuestions):
             context = np.hstack([context, batch.feature_array(before=True)])
         return context
 
-    def question(self, batch: Batch, context: NDArray) -> tuple[Tensor, Tensor, Tensor]:
-        """The key, the question and x, from the context as context.py gives it."""
-        key = batch.per_skills(self.skill_key)
-        rows = self.embedding_rows[batch.item]
-        if self.item_own is not None and (self.training or rows.any()):
-            trust = batch.tensor(context[:, TRUST, None] * (rows[:, None] > 0))
-            key = torch.addcmul(
-                key, trust, embedding(batch.tensor(rows), self.item_own), value=ITEM_GAIN
-            )
-        if width := self.sizes.item_features:
-            key = key + batch.item_features @ self.item_vector / width  # (2)
+    def inputs(self, batch: Batch, context: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """x, which overwrites `context`; each item's row of `item_own`; and that row's weight."""
+        trust = context[:, TRUST, None] * self.item_gains.take(batch.item, 0)
         context = self._with_features(batch, context, self.training)
         context -= self.host_mean
         context *= self.host_factor
-        x = seen = batch.tensor(context)
-        if self.training:
-            key, seen = self.drop_inputs(key), self.drop_inputs(x)
-        return key, key + self.from_context(seen), x  # (3)
+        return context, self.embedding_rows.take(batch.item), trust
 
-    def head(self, reads: Tensor, key: Tensor, question: Tensor, x: Tensor) -> Tensor:
-        """`[L]`"""
-        if self.training:
-            reads = self.drop_hidden(reads)
-        relevant = torch.addcmul(reads, reads, self.focus(key))
-        hidden, gate = self.joint(torch.cat([relevant, question], 1)).chunk(2, 1)  # (4)
-        hidden = silu(hidden) * gate
-        if self.training:
-            hidden = self.drop_hidden(hidden)
-        return (self.output(hidden + silu(self.deeper(hidden))) + self.shortcut(x)).view(-1)  # (5)
+    def _question(self, batch: Batch, context: NDArray, other: NDArray) -> tuple[Tensor, ...]:
+        """The key, the question and x; and `other`, which shares their transfer."""
+        x, places, trust, sent = batch.tensors(*self.inputs(batch, context), other)
+        vectors = batch.item_features if self.sizes.item_features else None
+        key = network.key_of(self, batch.per_skills(self.skill_key), places, trust, vectors)
+        return key, network.question_of(self, key, x), x, sent
 
-    def write(self, batch: Batch, question: Tensor, evidence: NDArray) -> tuple[Tensor, ...]:
-        """(6), as the weights, erase and add of a memory with one slot."""
+    def context_of(self, questions: Batch, state: State, askers: NDArray) -> NDArray:
+        statistics = self.statistics_of(questions, self.training)
+        return self.context.ask(questions, statistics, state, askers)
+
+    def describe(self, batch: Batch, state: State) -> tuple[NDArray, NDArray, State]:
+        """The context and the evidence y, and the records' new state."""
+        statistics = self.statistics_of(batch, self.training)
+        context, evidence, after = self.context.walk(batch, statistics, state)
         if self.sizes.after_features:
             told = batch.feature_array(before=False)
             signed = told * (2 * batch.correct[:, None] - 1)
             evidence = np.hstack([evidence, told, signed], dtype=np.float32)
-        value = batch.per_outcome(self.skill_value) + self.from_answer(batch.tensor(evidence))
-        erase, add = self.gates(silu(question + value)).chunk(2, 1)
-        erase = erase.sigmoid()
-        add = erase * add
-        return erase.new_full((erase.shape[0], 1), float(self.remembers)), erase, add + add
+        return context, evidence, after
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        statistics = self.statistics_of(batch, self.training)
-        context, evidence, after = self.context.walk(batch, statistics, state)
-        key, question, x = self.question(batch, context)
-        writes = self.write(batch, question, evidence)
-        reads, after["memory"] = ops.memory_scan_packed(
-            *writes, state["memory"], batch.counts
-        )  # (7)
-        return self.head(reads, key, question, x), after
+        context, evidence, after = self.describe(batch, state)
+        key, question, x, y = self._question(batch, context, evidence)
+        if self.remembers:
+            erase, add = network.gates_of(self, question, batch.per_outcome(self.skill_value), y)
+            reads, after["memory"] = ops.memory_scan_packed(  # (7)
+                erase.new_ones(len(batch), 1), erase, add, state["memory"], batch.counts
+            )
+        else:
+            reads, after["memory"] = torch.zeros_like(key), state["memory"]
+        return network.logits_of(self, reads, key, question, x).view(-1), after
 
     def ask(self, questions: Batch, state: State, askers: NDArray) -> Tensor:
         """A question needs no write, and so no copy of the records."""
-        statistics = self.statistics_of(questions, self.training)
-        context = self.context.ask(questions, statistics, state, askers)
-        reads = embedding(questions.tensor(askers), state["memory"][:, 0])
-        return self.head(reads if self.remembers else 0 * reads, *self.question(questions, context))
+        context = self.context_of(questions, state, askers)
+        key, question, x, whose = self._question(questions, context, askers)
+        reads = torch.embedding(state["memory"].squeeze(1), whose)
+        reads = reads if self.remembers else 0 * reads
+        return network.logits_of(self, reads, key, question, x).view(-1)
+
+    def online(self) -> Online | None:
+        return Online(self) if self.remembers and self.device.type == "cpu" else None
 
     def probe(
         self, state: State, positions: NDArray, skills: NDArray, times: NDArray | None

@@ -1,4 +1,4 @@
-"""What the training students say of each skill and item, and so of a question: (1) of model.py."""
+"""What the training students say of each skill and item, and so of a question: (1) of network.py."""
 
 import numpy as np
 import torch

@@ -1,0 +1,57 @@
+"""deep-irt-plus on a single answer, where a NumPy call costs a fraction of PyTorch's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from ktfast.models.batch import Batch
+from ktfast.models.plus import network
+from ktfast.models.state import State
+
+
+def _on_arrays(layer: nn.Linear) -> Callable[[NDArray], NDArray]:
+    weight = layer.weight.detach().numpy().T
+    if layer.bias is None:
+        return lambda inputs: inputs.dot(weight)
+    bias = layer.bias.detach().numpy()[None]
+    return lambda inputs: inputs.dot(weight) + bias
+
+
+class Online:
+    """A view of a trained model's weights on the CPU. Each batch is one answer of one student."""
+
+    maths = network.NUMPY
+    drop_inputs = drop_hidden = staticmethod(lambda rows: rows)
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.embeds = model, model.embeds
+        self.skill_key, self.skill_value = model.skill_key, model.skill_value
+        for name in network.LAYERS:
+            setattr(self, name, _on_arrays(getattr(model, name)))
+        for name, weights in model.named_parameters(recurse=False):
+            if name.startswith("item_"):
+                setattr(self, name, weights.detach().numpy())
+
+    def _question(self, batch: Batch, context: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        x, places, trust = self.model.inputs(batch, context)
+        vectors = batch.vector_array if self.model.sizes.item_features else None
+        of_skills = batch.per_skills(self.skill_key).numpy()
+        key = network.key_of(self, of_skills, places, trust, vectors)
+        return key, network.question_of(self, key, x), x
+
+    def logit(self, question: Batch, state: State) -> float:
+        context = self.model.context_of(question, state, question.owner)
+        reads = state["memory"].numpy()[0]
+        return network.logits_of(self, reads, *self._question(question, context)).item()
+
+    def after(self, answer: Batch, state: State) -> State:
+        context, evidence, after = self.model.describe(answer, state)
+        _, question, _ = self._question(answer, context)
+        of_outcome = answer.per_outcome(self.skill_value).numpy()
+        erase, add = network.gates_of(self, question, of_outcome, evidence)
+        memory = state["memory"].numpy()
+        after["memory"] = torch.from_numpy(memory + (add - erase * memory))  # (7)
+        return after
