@@ -31,7 +31,7 @@ FEWEST_ANSWERS, MOST_EMBEDDED = 80, 8192  # which items get an embedding
 GAIN = 1.5  # on the usual starting weights, which take several more epochs
 SPREAD, LEAST_SPREAD = 0.4, 0.02  # of a column of the context: after scaling, and added before
 START_PENALTY = 400.0  # of the regression that the shortcut starts as
-SMALL_LOG = 60_000  # answers; past that, dropout falls in proportion
+SMALL_LOG = 100_000  # answers; on a larger one dropout only slows training
 FOR_MASTERY = 300_000  # about how many answers it is fitted on
 ITEM_GAIN = 2.0  # on their embeddings, which few steps reach
 
@@ -41,10 +41,11 @@ class DeepIrtPlus(KnownQuestions):
 
     training_defaults: ClassVar[dict[str, Any]] = {
         "batch_size": 16,
+        "learning_rate": 0.004,
         "weight_decay": 3e-6,
         "patience": 2,
     }
-    item_decay = 3e-6
+    item_decay = 3e-5
     search: ClassVar = {"dim": (32, 64, 96, 128), "dropout": (0.0, 0.1, 0.25, 0.4)}
     has_memory = True
     maths = network.TORCH
@@ -128,7 +129,7 @@ class DeepIrtPlus(KnownQuestions):
         if fresh:
             self._start_as_regression(data, window, seed)
         self._fit_standing(data, window, seed)
-        self.drop_hidden.p = self.dropout * min(SMALL_LOG / len(data.correct), 1)
+        self.drop_hidden.p = self.dropout * (len(data.correct) < SMALL_LOG)
         self.drop_inputs.p = self.drop_hidden.p / 3
         self.copy_to_host()
 
