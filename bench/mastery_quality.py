@@ -98,6 +98,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ktfast.KtfastWarning)
     logs, simulated = [*map(on_log, sys.argv[1:])], [*map(on_simulation, (1, 5))]
     for rows in logs, simulated:
-        print(markdown(pd.DataFrame(rows).round(4).astype(str).to_dict("records")), end="\n\n")
+        print(markdown(pd.DataFrame(rows).round(4).map(str).to_dict("records")), end="\n\n")
     missed = any(row[name] > limit for row in logs for name, limit in LIMITS.items())
     sys.exit(int(missed or any(row["deep-irt-plus"] < row["tirt"] for row in simulated)))
