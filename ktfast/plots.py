@@ -8,6 +8,7 @@ from ktfast.inference.plots import (
     learning_curves,
     roc,
     student_abilities,
+    student_progress,
 )
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "learning_curves",
     "roc",
     "student_abilities",
+    "student_progress",
 ]

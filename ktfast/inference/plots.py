@@ -2,18 +2,22 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from ktfast.data.log import Log
 from ktfast.errors import KtfastError
-from ktfast.inference import difficulty, mastery, metrics
+from ktfast.inference import difficulty, mastery, metrics, moments
 from ktfast.inference.trained import Data, Trained
 
 LONGEST_LABEL = 36
+CHANCE = "chance of a right answer"
+MARKERS = "os^Dv"  # so that colour alone does not tell lines apart
 
 
 class _ShownInNotebooks(Figure):
@@ -157,23 +161,27 @@ def hardest(tracer: Trained, count: int = 12) -> Figure:
     return made
 
 
-def _most_practised(tracer: Trained, log: Log, count: int) -> list[str]:
+def _most_practised(tracer: Trained, log: Log, count: int, start: int = 0) -> list[str]:
+    """Among the answers from `start` on."""
     data = tracer.vocabulary.encode(log)
     sets = data.skill_sets
-    uses = np.bincount(data.skill_set, minlength=len(sets.sizes))
+    uses = np.bincount(data.skill_set[start:], minlength=len(sets.sizes))
     totals = np.bincount(sets.members, uses[sets.owners], 2)[1:]
     order = np.argsort(-totals, kind="stable")[:count]
     return tracer.vocabulary.skills[order[: max(np.count_nonzero(totals), 1)]].tolist()
 
 
-def class_mastery(tracer: Trained, data: Data, students: int = 40, skills: int = 25) -> Figure:
-    """A heat map of the chance of a correct answer now.
+def class_mastery(
+    tracer: Trained, data: Data, students: int = 40, skills: int = 25, at: Any = None
+) -> Figure:
+    """A heat map of the chance of a correct answer, hatched where a skill was not practised.
 
     Args:
         tracer: A trained model.
         data: A log, a DataFrame, a path, or a list of paths.
         students: How many of the busiest students to show.
         skills: The same for skills.
+        at: As for `Tracer.mastery`.
 
     Returns:
         A matplotlib figure.
@@ -181,31 +189,82 @@ def class_mastery(tracer: Trained, data: Data, students: int = 40, skills: int =
     Example:
         >>> figure = ktfast.plots.class_mastery(tracer, answers)
     """
-    log = tracer.read(data)
+    log, moment = moments.until(tracer, tracer.read(data), at)
     log = log.take(np.argsort(-log.lengths, kind="stable")[:students])
     names = _most_practised(tracer, log, skills)
-    grid = (
-        mastery.mastery(tracer, log, False, None, names)["probability"]
-        .to_numpy()
-        .reshape(-1, len(names))
+    found = mastery.mastery(tracer, log, skills=names, at=moments.as_at(moment))
+    grid = pd.DataFrame(
+        found["probability"].where(found["answers"] > 0).to_numpy().reshape(-1, len(names))
     )
-    rows, columns = np.argsort(-grid.mean(1)), np.argsort(-grid.mean(0))
-    made, (axes,) = figure(9, 2.6 + 0.17 * len(rows))
+    rows, columns = (np.argsort(-grid.mean(axis=axis).to_numpy()) for axis in (1, 0))
+    made, (axes,) = figure(9, 2.8 + 0.17 * len(rows))
     image = axes.imshow(
-        grid[rows][:, columns], cmap="RdYlBu", vmin=0, vmax=1, aspect="auto", interpolation="none"
+        grid.iloc[rows, columns], cmap="YlGnBu", vmin=0, vmax=1, aspect="auto", interpolation="none"
     )
+    axes.patch.set(hatch="////", edgecolor="darkgrey")  # shows through the empty cells
     axes.set_xticks(
         range(len(names)), _labels(names[i] for i in columns), rotation=45, ha="right", fontsize=8
     )
     axes.set_yticks(range(len(rows)), _labels(log.students[rows]), fontsize=8)
     axes.set(xlabel="skill", ylabel="student")
-    made.colorbar(image, label="chance of a correct answer", shrink=0.6)
+    axes.set_title("Hatched: not practised", loc="right", fontsize=9)
+    made.colorbar(image, label=CHANCE, shrink=0.6, format=PercentFormatter(1))
     return made
 
 
-def _one_student(tracer: Trained, data: Data, student: str, answers: int) -> Log:
+def _one_student(tracer: Trained, data: Data, student: str, answers: int | None) -> Log:
     log = tracer.read(data)
     return log.take(mastery.positions_of([student], log.students, "student"), first=answers)
+
+
+def _after_each(
+    tracer: Trained, log: Log, column: str, skills: int, start: int = 0
+) -> tuple[Figure, Axes]:
+    """A line for each skill, of that column of one student's mastery, from answer `start` on."""
+    names = _most_practised(tracer, log, skills, start)
+    values = mastery.mastery(tracer, log, True, None, names)[column].to_numpy()
+    values, steps = values.reshape(len(log), -1)[start:], np.arange(start, len(log)) + 1
+    encoded = tracer.vocabulary.encode(log)
+    practised = encoded.skill_sets.take(encoded.skill_set[start:])
+    made, (axes,) = figure(9, 3.2)
+    for i, (name, label) in enumerate(zip(names, _labels(names), strict=True)):
+        colour, marker = f"C{i}", MARKERS[i % len(MARKERS)]
+        axes.plot(steps, values[:, i], color=colour, label=label, marker=marker, markevery=[])
+        own = practised.owners[practised.members == tracer.vocabulary.skill_numbers[name]]
+        faces = [colour if right else "white" for right in log.correct[start + own]]
+        axes.scatter(
+            steps[own], values[own, i], marker=marker, edgecolors=colour, facecolors=faces, zorder=3
+        )
+    axes.set(xlabel="answer (filled: right, hollow: wrong)")
+    axes.locator_params("x", integer=True)
+    made.legend(loc="outside right upper", frameon=False, fontsize=8, title="skill")
+    return made, axes
+
+
+def student_progress(
+    tracer: Trained, data: Data, student: str, answers: int = 60, skills: int = 5
+) -> Figure:
+    """The chance of a correct answer on each skill, after each of a student's latest answers.
+
+    Args:
+        tracer: A trained model.
+        data: A log, a DataFrame, a path, or a list of paths.
+        student: The student's id.
+        answers: How many of their latest answers to show.
+        skills: How many skills to show, of those most practised in these answers.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> figure = ktfast.plots.student_progress(tracer, answers, answers["student"][0])
+    """
+    log = _one_student(tracer, data, student, None)
+    made, axes = _after_each(tracer, log, "probability", skills, max(len(log) - answers, 0))
+    axes.set(ylabel=CHANCE, ylim=(-0.03, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y", color="gainsboro")
+    return made
 
 
 def student_abilities(
@@ -226,22 +285,10 @@ def student_abilities(
     Example:
         >>> figure = ktfast.plots.student_abilities(tracer, answers, answers["student"][0])
     """
-    log = _one_student(tracer, data, student, answers)
-    names = _most_practised(tracer, log, skills)
-    ability = (
-        mastery.mastery(tracer, log, True, None, names)["ability"].to_numpy().reshape(len(log), -1)
+    made, axes = _after_each(
+        tracer, _one_student(tracer, data, student, answers), "ability", skills
     )
-    encoded, steps = tracer.vocabulary.encode(log), np.arange(1, len(log) + 1)
-    practised = encoded.skill_sets.take(encoded.skill_set)
-    made, (axes,) = figure(9, 3.2)
-    for i, (name, label) in enumerate(zip(names, _labels(names), strict=True)):
-        axes.plot(steps, ability[:, i], color=f"C{i}", label=label)
-        own = practised.owners[practised.members == tracer.vocabulary.skill_numbers[name]]
-        faces = [f"C{i}" if right else "white" for right in log.correct[own]]
-        axes.scatter(steps[own], ability[own, i], edgecolors=f"C{i}", facecolors=faces, zorder=3)
-    axes.set(xlabel="answer (filled: right, hollow: wrong)", ylabel="ability")
-    axes.locator_params("x", integer=True)
-    made.legend(loc="outside right upper", frameon=False, fontsize=8)
+    axes.set(ylabel="ability")
     return made
 
 
