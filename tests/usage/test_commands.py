@@ -170,7 +170,10 @@ def test_the_report_is_self_contained_and_inert(cli, hostile, tmp_path):
         text.append,
     )
     parser.feed((tmp_path / "r.html").read_text("utf-8"))
-    assert name in text and not {"script", "link", "b"} & {tag for tag, _ in tags}
+    assert name in text and "b" not in {tag for tag, _ in tags}
+    assert [each.get("type") for tag, each in tags if tag == "script"] == ["application/json", None]
+    addresses = [each[key] for _, each in tags for key in each.keys() & {"src", "href"}]
+    assert all(address.startswith(("data:", "#")) for address in addresses)
     images = [
         base64.b64decode(
             attributes["src"].removeprefix("data:image/svg+xml;base64,"), validate=True

@@ -27,6 +27,15 @@ class Advice:
     fewest_students: int  # who need help, to revisit a skill
 
 
+def word_for_skill(tracer: Trained) -> str:
+    return "item" if tracer.vocabulary.by_item else "skill"
+
+
+def labels(tracer: Trained, skills: pd.Index) -> pd.Index:
+    """An id that is all digits is called "skill 7", or it would pass for one of the counts."""
+    return skills.where(~skills.str.isdigit(), f"{word_for_skill(tracer)} " + skills)
+
+
 def _in_order_to_practise(pairs: pd.DataFrame) -> pd.DataFrame:
     mastered = pairs[pairs["mastered"]].sort_values("probability", kind="stable")
     return pd.concat([mastery.to_practise(pairs), mastered]).sort_values("student", kind="stable")
@@ -67,7 +76,7 @@ def advise(tracer: Trained, log: Log, moment: float) -> Advice:
     pairs["judged"] = pairs["answers"] >= fewest_answers
     pairs["needs_help"] = pairs["judged"] & (pairs["probability"] < NEEDS_HELP)
 
-    skills = _totals(pairs, "skill", tracer.vocabulary.skills)
+    skills = _totals(pairs, "skill", labels(tracer, tracer.vocabulary.skills))
     enough = np.maximum(REVISIT_SHARE * skills["judged"], fewest_students)
     skills["revisit"] = skills["needs_help"] >= enough
     skills = skills.sort_values(

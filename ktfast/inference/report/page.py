@@ -49,8 +49,8 @@ def _image(figure: Figure) -> str:
 
 
 def _percent(chance: Any) -> Any:
-    """Rounded down, so that what is under a rule's threshold is shown as under it."""
-    return np.floor(chance * 100)
+    """Never 0, and rounded down, so that what is under a rule's threshold is shown under it."""
+    return np.maximum(np.floor(chance * 100), 1)
 
 
 def _whole(values: pd.Series) -> list[int | None]:
@@ -80,7 +80,7 @@ def _for_script(found: Advice) -> dict[str, Any]:
         "outcomesKept": practice.OUTCOMES_KEPT,
         "students": {"name": students["name"].tolist()}
         | columns(students, *totals, "answers", "right", "latest", "change", "days"),
-        "skills": {"name": skills["name"].tolist()} | columns(skills, *totals),
+        "skills": {"name": skills["name"].tolist()} | columns(skills, *totals, "revisit"),
         "pairs": columns(
             pairs, "skill", "standing", "before", "answers", "right", "outcomes", "days"
         ),
@@ -164,11 +164,10 @@ def write(
     found = advice.advise(tracer, given, moment)
     if chosen is None:
         chosen = found.students.index[:DEFAULT_STUDENTS].to_numpy()
-    vocabulary = tracer.vocabulary
-    by_item = vocabulary.by_item
-    skills = given.skills()
+    vocabulary, skills = tracer.vocabulary, given.skills()
+    by_item, unseen = vocabulary.by_item, skills[~among(skills, vocabulary.skills)]
     page = _render(
-        word="item" if by_item else "skill",
+        word=advice.word_for_skill(tracer),
         date=_date(given, moment),
         has_clock=not np.isnan(moment),
         allows_for_time="time" in vocabulary.measures,
@@ -180,7 +179,7 @@ def write(
         to_help=_to_help(found),
         to_revisit=found.skills[found.skills["revisit"]][:LISTED].to_dict("records"),
         unseen_answers=vocabulary.unseen(given)[0 if by_item else 1].sum(),
-        unseen_skills=[] if by_item else skills[~among(skills, vocabulary.skills)].tolist(),
+        unseen_skills=[] if by_item else advice.labels(tracer, unseen).tolist(),
         details=[_in_detail(tracer, given, found, position) for position in chosen],
         heat_map=_image(plots.class_mastery(tracer, log, at=at)),
         model=_about_model(tracer, log),

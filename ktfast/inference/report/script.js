@@ -4,7 +4,8 @@
 const ROWS_AT_FIRST = 40;
 const MORE_ROWS = 500;
 const MOST_UNPRACTISED = 60;
-const STANDINGS = ["Needs help", "Learning", "Too few answers", "Mastered"]; // as page.py numbers them
+// As page.py numbers them.
+const STANDINGS = ["Needs help", "Learning", "Too few answers", "Mastered"];
 const NEEDS_HELP = 0;
 const MASTERED = 3;
 
@@ -35,6 +36,11 @@ const hasClock = students.some((student) => student.days !== null);
 function pairsOf(student) {
   const pairs = rowsOf(data.pairs, student.firstPair, student.practised);
   return pairs.map((pair) => ({ ...pair, name: skills[pair.skill].name }));
+}
+
+function lastOutcomes({ answers, outcomes }) {
+  const count = Math.min(answers, data.outcomesKept);
+  return Array.from({ length: count }, (_, i) => (outcomes >> (count - 1 - i)) & 1);
 }
 
 function nextSkill({ firstPair, practised }) {
@@ -78,14 +84,12 @@ function change(points) {
   return element("span", { className }, sign + counted(Math.abs(points), "point"));
 }
 
-function outcomes(_, pair) {
-  const count = Math.min(pair.answers, data.outcomesKept);
-  const right = Array.from({ length: count }, (_, i) => (pair.outcomes >> (count - 1 - i)) & 1);
-  const ariaLabel = right.map((each) => (each ? "right" : "wrong")).join(", ");
-  const marks = right.map((each) =>
-    element("span", { className: each ? "up" : "down" }, each ? "✓" : "✗"),
+function marks(outcomes) {
+  const ariaLabel = outcomes.map((right) => (right ? "right" : "wrong")).join(", ");
+  const shown = outcomes.map((right) =>
+    element("span", { className: right ? "up" : "down" }, right ? "✓" : "✗"),
   );
-  return element("span", { className: "outcomes", role: "img", ariaLabel }, ...marks);
+  return element("span", { className: "outcomes", role: "img", ariaLabel }, ...shown);
 }
 
 // A table that sorts, searches and shows more rows on request. A column has a `title`, the `value`
@@ -136,7 +140,7 @@ class Listing {
     const plain = (text) => text.normalize().toLowerCase();
     const sought = plain(this.search?.value.trim() ?? "");
     if (!sought) return rows;
-    const isExact = (row) => plain(row.name) === sought;
+    const isExact = (row) => [sought, `${this.noun} ${sought}`].includes(plain(row.name));
     const found = rows.filter((row) => plain(row.name).includes(sought));
     return this.sortedBy ? found : found.sort((a, b) => isExact(b) - isExact(a));
   }
@@ -164,9 +168,8 @@ class Listing {
     body.append(...added);
     const [shown, total] = [body.rows.length, this.found.length];
     this.more.hidden = shown === total;
-    this.section.querySelector("[role=status]").textContent = total
-      ? `Showing ${commas(shown)} of ${counted(total, this.noun)}.`
-      : `No ${this.noun} to show.`;
+    this.section.querySelector("[role=status]").textContent =
+      (shown < total ? `Showing ${commas(shown)} of ` : "") + `${counted(total, this.noun)}.`;
     return added;
   }
 
@@ -180,7 +183,7 @@ class Listing {
   }
 }
 
-// The three tables.
+// The tables.
 
 const field = (name) => (row) => row[name];
 const skillColumn = { title: Word, value: field("name"), show: id, isText: true };
@@ -216,6 +219,7 @@ const studentListing = new Listing(document.getElementById("students"), "student
 
 const skillListing = new Listing(document.getElementById("skills"), word, [
   skillColumn,
+  { title: "Revisit", value: field("revisit"), show: (yes) => (yes ? "yes" : "no"), isText: true },
   {
     title: "Students needing help",
     value: field("needs_help"),
@@ -227,6 +231,21 @@ const skillListing = new Listing(document.getElementById("skills"), word, [
   averageColumn,
 ]);
 
+const chanceColumn = { title: "Chance now", value: field("chance"), show: bar };
+const outcomesColumn = {
+  title: "Last answers, oldest first",
+  value: (pair) => lastOutcomes(pair).filter(Boolean).length / lastOutcomes(pair).length,
+  show: (_, pair) => marks(lastOutcomes(pair)),
+};
+
+const latestListing = new Listing(document.getElementById("latest"), word, [
+  skillColumn,
+  { title: "Chance before", value: field("before"), show: bar },
+  chanceColumn,
+  { title: "Change", value: (pair) => pair.chance - pair.before, show: change },
+  outcomesColumn,
+]);
+
 const pairListing = new Listing(document.getElementById("practised"), word, [
   skillColumn,
   {
@@ -235,15 +254,9 @@ const pairListing = new Listing(document.getElementById("practised"), word, [
     show: (standing) => element("span", { className: `standing-${standing}` }, STANDINGS[standing]),
     isText: true,
   },
-  { title: "Chance now", value: field("chance"), show: bar },
-  { title: "Chance before", value: field("before"), show: percent },
-  {
-    title: "Latest change",
-    value: (pair) => (pair.before === null ? null : pair.chance - pair.before),
-    show: change,
-  },
+  chanceColumn,
   rightColumn,
-  { title: "Last answers, newest at right", value: field("outcomes"), show: outcomes },
+  outcomesColumn,
   daysColumn,
 ]);
 
@@ -263,11 +276,11 @@ function showStudent(student) {
   dialog.querySelector("h2 .id").textContent = student.name;
   dialog.querySelector(".summary").textContent =
     `Needs help with ${commas(student.needs_help)} of the ${counted(student.practised, word)} ` +
-    `practised, and has mastered ${commas(student.mastered)}.` +
-    (student.latest
-      ? ` “Chance before” leaves out their last ${counted(student.latest, "answer")}, and is ` +
-        `given for the ${word}s in them.`
-      : "");
+    `practised, and has mastered ${commas(student.mastered)}.`;
+  const latest = pairs.filter((pair) => pair.before !== null);
+  latestListing.section.hidden = !latest.length;
+  dialog.querySelector("#latest .rule span").textContent = counted(student.latest, "answer");
+  latestListing.show(latest);
   pairListing.show(pairs);
   dialog.showModal();
   dialog.scrollTop = 0;
