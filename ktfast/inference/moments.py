@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ktfast.data.log import Log
+from ktfast.data.log import Log, kept
 from ktfast.errors import KtfastError
 from ktfast.inference import mastery
 from ktfast.inference.trained import Trained
@@ -15,12 +15,9 @@ def until(tracer: Trained, log: Log, at: Any) -> tuple[Log, float]:
     """The answers given by `at`; and that time in seconds, which is NaN without a clock."""
     moment = mastery._moment(tracer, mastery.times_of(log), at)
     given = ~(mastery._latest_times(log) > moment)
-    lengths = np.add.reduceat(given, log.offsets[:-1], dtype=np.int64)
-    if not lengths.any():
+    if not given.any():
         raise KtfastError(f"no answer had been given by {at!r}")
-    if (lengths < log.lengths).any():
-        log = log.take(np.flatnonzero(lengths), first=lengths[lengths > 0])
-    return log, moment
+    return log if given.all() else kept(log, given), moment
 
 
 def as_at(moment: float) -> np.datetime64 | None:

@@ -199,7 +199,12 @@ def class_mastery(
     rows, columns = (np.argsort(-grid.mean(axis=axis).to_numpy()) for axis in (1, 0))
     made, (axes,) = figure(9, 2.8 + 0.17 * len(rows))
     image = axes.imshow(
-        grid.iloc[rows, columns], cmap="YlGnBu", vmin=0, vmax=1, aspect="auto", interpolation="none"
+        grid.iloc[rows, columns],
+        cmap="YlOrRd_r",
+        vmin=0,
+        vmax=1,
+        aspect="auto",
+        interpolation="none",
     )
     axes.patch.set(hatch="////", edgecolor="darkgrey")  # shows through the empty cells
     axes.set_xticks(

@@ -139,7 +139,7 @@ def _about_model(tracer: Trained, log: Log) -> dict[str, Any]:
 def _date(log: Log, moment: float) -> str | None:
     if np.isnan(moment) or not log.has_dates:
         return None
-    return np.datetime_as_string(moments.as_at(moment), "m").replace("T", " ") + " UTC"
+    return str(np.datetime64(int(moment // 60), "m")).replace("T", " ") + " UTC"
 
 
 def _render(**content: Any) -> str:

@@ -30,7 +30,7 @@ def notes(tracer: Trained, log: Log, scores: dict[str, Any]) -> list[str]:
     """As sentences."""
     found = [*log.notes, protocol_notice(log.protocol, tracer.settings)]
     found += [
-        f"{count:,} answers have {kind}s that training did not see"
+        f"training did not see the {kind} of {count:,} answer{'s' * (count > 1)}"
         for kind in ("item", "skill")
         if (count := scores[f"unseen_{kind}s"])
     ]

@@ -276,7 +276,8 @@ function showStudent(student) {
   dialog.querySelector("h2 .id").textContent = student.name;
   dialog.querySelector(".summary").textContent =
     `Needs help with ${commas(student.needs_help)} of the ${counted(student.practised, word)} ` +
-    `practised, and has mastered ${commas(student.mastered)}.`;
+    `practised, and has mastered ${commas(student.mastered)}. ` +
+    `Not practised: ${counted(unpractised.length, word)}.`;
   const latest = pairs.filter((pair) => pair.before !== null);
   latestListing.section.hidden = !latest.length;
   dialog.querySelector("#latest .rule span").textContent = counted(student.latest, "answer");
