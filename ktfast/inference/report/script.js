@@ -103,6 +103,7 @@ class Listing {
   constructor(section, noun, columns) {
     this.section = section;
     this.noun = noun;
+    this.rows = [];
     this.columns = columns.filter(Boolean);
     this.search = section.querySelector("input");
     this.more = section.querySelector(".more");
