@@ -46,7 +46,7 @@ def reversals(tracer, history, random):
 
 
 def next_first_tries(tracer, history):
-    """Mastery as each sitting begins, and the outcome of its first new item on a practised skill."""
+    """Each sitting's first tries at new items of practised skills, and mastery as it began."""
     student = tracer.student()
     history = history.assign(new=~history["item"].duplicated())
     for _, sitting in history.groupby((history["time"].diff() >= SITTING_GAP).cumsum()):

@@ -150,12 +150,13 @@ Event event_of(const Question& question, bool timed, int correct, float response
       ability += share * record.rating[speed];
       variance += share * share * rating_variance(record, scope, speed);
     });
-    // Uncertainty about ability flattens the curve, by the probit approximation.
-    const float flat = 1 / std::sqrt(1 + 0.3927f * question.slope * question.slope * variance);
-    const float slope = flat * question.slope,
-                p = chance(flat * question.easiness + slope * ability);
-    event.pull[speed] = slope * (correct - p);
-    event.information[speed] = slope * slope * p * (1 - p);
+    // A Kalman filter's step, damped half as much: slopes are fitted to uncertain abilities
+    // already.
+    const float p = chance(question.easiness + question.slope * ability);
+    const float information = question.slope * question.slope * p * (1 - p);
+    const float damping = 1 + variance * information;
+    event.pull[speed] = question.slope * (correct - p) / std::sqrt(damping);
+    event.information[speed] = information / damping;
   }
   return event;
 }
@@ -203,6 +204,7 @@ class Describer {
         Values before{context.mutable_data(row)}, after{evidence.mutable_data(row)};
         put_context(before, question, groups_);
         put_evidence(after, question, event, measures);
+        student.rested_rating = rested_rating(question, groups_.timed);
         each_record(question, [&](const Record& record, Scope scope, float share) {
           take_in(const_cast<Record&>(record), scope, share, event);  // in this walk's own copies
         });

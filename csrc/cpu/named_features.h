@@ -94,6 +94,13 @@ void put_history(Put& put, const Record& record, const Question& question, const
   }
 }
 
+// The steady rating as it was before the question's sitting; without a clock, as it is.
+inline float rested_rating(const Question& question, bool timed) {
+  const Student& student = *question.student;
+  const bool rested = !timed || elapsed_since(student.overall, question) >= kSittingGap;
+  return rested ? student.overall.rating[kSteady] : student.rested_rating;
+}
+
 // For mastery: see standing.py.
 template <class Put>
 void put_standing(Put& put, const Question& question, const Groups& groups) {
@@ -103,11 +110,17 @@ void put_standing(Put& put, const Question& question, const Groups& groups) {
         groups.timed && skill->tries() > 0 && elapsed_since(*skill, question) < kSittingGap;
   put("new_item", question.item->tries() == 0);
   put("same_sitting", same_sitting);
-  put("skill_easiness", question.easiness - question.item_easiness);
-  put("steady_rating", question.student->overall.rating[kSteady]);
+  put("item_easiness", question.item_easiness);
+  put("slope", question.slope);
+  const float easiness = question.easiness - question.item_easiness;
+  const float rating = rested_rating(question, groups.timed);
+  put("skill_easiness", easiness);
   put.mean("", question.skills, [&](const Record& skill) {
     const float met = skill.tries() > 0, elapsed = elapsed_since(skill, question);
     put("practised", met);
+    put("easiness_if_practised", met * easiness);
+    put("rating_if_practised", met * rating);
+    put("rating_if_new", (1 - met) * rating);
     put("skill_steady_rating", skill.rating[kSteady]);
     put("skill_middling_rating", skill.rating[kMiddling]);
     put("skill_quick_rating", skill.rating[kQuick]);

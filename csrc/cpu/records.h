@@ -38,7 +38,8 @@ struct Student {
   Record overall;
   double question = 0;  // the latest one
   float outcome = 0;
-  float run = 0;  // how many times running it had come before
+  float run = 0;             // how many times running it had come before
+  double rested_rating = 0;  // the steady one, as the latest sitting began
 };
 
 enum Scope { kOverall, kSkill, kItem };
@@ -46,7 +47,7 @@ enum Scope { kOverall, kSkill, kItem };
 // Ability on a question is the sum of three ratings, each a random walk seen through outcomes.
 constexpr float kPriorVariance[3] = {0.5f, 0.4f, 0.3f};
 constexpr float kDrift[kSpeeds][3] = {
-    {0.001f, 0.01f, 0.02f}, {0.004f, 0.07f, 0.1f}, {0.04f, 0.25f, 0.3f}};
+    {0.001f, 0.01f, 0.02f}, {0.001f, 0.05f, 0.1f}, {0.04f, 0.25f, 0.3f}};
 
 inline float rating_variance(const Record& record, Scope scope, int speed) {
   return kPriorVariance[scope] - record.settled[speed];

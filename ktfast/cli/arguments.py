@@ -222,7 +222,7 @@ def build_parser() -> ArgumentParser:
     )
     mastery.add_argument("--skills", nargs="+", metavar="ID", help="only these")
     command("difficulty", "each item's and skill's difficulty", "saved", "table")
-    report = command("report", "write an HTML page about a model and a log", "saved", "data")
+    report = command("report", "write an HTML page for a teacher", "saved", "data")
     report.add_argument(
         "--out", type=Path, default=Path("report.html"), metavar="FILE", help="default report.html"
     )

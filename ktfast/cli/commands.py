@@ -188,7 +188,7 @@ def difficulty(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     _check_output(arguments)
     tracer, log = _load_and_read(arguments)
-    tracer.report(log, arguments.out, arguments.students)
+    tracer.report(log, arguments.out, arguments.students, at=arguments.at)
     _tell(f"wrote {arguments.out}")
 
 

@@ -15,7 +15,7 @@ from ktfast.data.log import Log
 from ktfast.data.readers.live import spelt
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
-from ktfast.inference import mastery, walking
+from ktfast.inference import moments, walking
 from ktfast.inference.live_input import Features, Questions, one_each
 from ktfast.inference.progress import Progress
 from ktfast.inference.serving import Server
@@ -93,7 +93,7 @@ def _refuse_older(
     tracer: Server, students: list[Progress], times: NDArray, offsets: NDArray, names: Sequence[Any]
 ) -> None:
     first_times = np.fmin.reduceat(times, offsets[:-1])
-    for index in np.flatnonzero(first_times < [each.last_time for each in students]):
+    for index in np.flatnonzero(first_times < [each.last_time for each in students]).tolist():
         what = f"an answer of student {names[index]!r}"
         raise out_of_order(what, first_times[index], students[index], tracer)
 
@@ -108,7 +108,7 @@ def _marks(log: Log, data: Encoded, times: NDArray) -> list[bytes]:
     skills = np.add.reduceat(data.skill_sets.members**2, data.skill_sets.starts)[data.skill_set]
     answers = np.column_stack([np.nan_to_num(times), data.item, skills, data.correct])
     return [
-        blake2b(each, digest_size=MARK_SIZE).digest()
+        blake2b(each.data, digest_size=MARK_SIZE).digest()
         for each in np.split(answers, log.offsets[1:-1])
     ]
 
@@ -117,7 +117,7 @@ def advanced(tracer: Server, log: Log, students: Mapping[str, Student]) -> dict[
     everyone, names = by_id(tracer, students), log.students.tolist()
     new = Progress(tracer.model.initial_state())
     before = [everyone.get(name, new) for name in names]
-    data, times = tracer.vocabulary.encode(log), mastery.times_of(log)
+    data, times = tracer.vocabulary.encode(log), moments.times_of(log)
     marks = _marks(log, data, times)
     for name, each, mark in zip(names, before, marks, strict=True):
         if mark in each.applied:

@@ -168,7 +168,7 @@ class QuestionReader:
             skill or self.vocabulary.usual_skills(item)
             for item, skill in zip(items, skills, strict=True)
         ]
-        data, _ = self.many(*zip(*pairs, strict=True), "candidates")
+        data, _ = self.many([each[0] for each in pairs], [each[1] for each in pairs], "candidates")
         return _table(items, shown), data, np.arange(len(pairs))
 
 

@@ -18,6 +18,7 @@ from ktfast.data.readers.live import spelt
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
 from ktfast.inference import difficulty, walking
+from ktfast.inference.moments import latest_times, times_of, until
 from ktfast.inference.progress import Progress
 from ktfast.inference.trained import Trained
 from ktfast.models import asking
@@ -74,35 +75,55 @@ def _probe(
     return logits
 
 
-def _logits(
-    model: Model,
-    data: Encoded,
-    window: int,
-    skills: NDArray,
-    times: NDArray | None,
-    after_each: bool,
+def _after_each(
+    model: Model, data: Encoded, window: int, skills: NDArray, times: NDArray | None, skipped: int
 ) -> NDArray:
-    """`[moments, skills]`: a moment is after each answer, or after each student's last."""
-    logits = np.empty((len(data.correct if after_each else data.lengths), len(skills)), np.float32)
-    chunk = 1 if after_each else walking.CHUNK
-    for group in walking.groups(model, data.lengths, chunk):
-        for active, batch, _, state, done in walking.walk(model, data, group, window, chunk):
-            if after_each:
-                moments, answers = batch.rows, batch.positions + 1
-            else:
-                moments = group[active[done]]
-                state, answers = select(state, np.flatnonzero(done)), data.lengths[moments]
-            positions = walking.in_window(answers, window)
-            logits[moments] = _probe(model, state, positions, skills, _part(times, moments))
+    """`[answers, skills]`"""
+    logits = np.full((len(data.correct), len(skills)), np.nan, np.float32)
+    for group in walking.groups(model, data.lengths, 1):
+        starts, everyone, state = data.offsets[group], np.arange(len(group)), None
+        counts, lengths = np.full(len(group), skipped), data.lengths[group] - skipped
+        if skipped:
+            *_, (_, _, _, state, _) = walking.walk(
+                model, data.stretches(starts, counts), everyone, window
+            )
+        rest, rows = data.stretches(starts + skipped, lengths), ranges(starts + skipped, lengths)
+        steps = walking.walk(
+            model, rest, everyone, window, 1, state, walking.in_window(counts, window)
+        )
+        for _, batch, _, after, _ in steps:
+            answers, positions = rows[batch.rows], walking.in_window(batch.positions + 1, window)
+            logits[answers] = _probe(model, after, positions, skills, _part(times, answers))
     return logits
 
 
-def _whole_window_logits(
-    tracer: Trained, data: Encoded, skills: NDArray, times: NDArray | None, after_each: bool
+def _after_all(
+    model: Model, data: Encoded, window: int, skills: NDArray, times: NDArray | None
+) -> NDArray:
+    """`[students, skills]`"""
+    logits = np.empty((len(data.lengths), len(skills)), np.float32)
+    for group in walking.groups(model, data.lengths):
+        for active, _, _, state, done in walking.walk(model, data, group, window):
+            students, finished = group[active[done]], select(state, np.flatnonzero(done))
+            positions = walking.in_window(data.lengths[students], window)
+            logits[students] = _probe(model, finished, positions, skills, _part(times, students))
+    return logits
+
+
+def _logits(
+    tracer: Trained,
+    data: Encoded,
+    skills: NDArray,
+    times: NDArray | None,
+    after_each: bool,
+    skipped: int,
 ) -> NDArray:
     """A state that has just restarted knows nothing, so the latest answers that fit stand in."""
     model, window = tracer.model, tracer.settings.window
-    logits = _logits(model, data, window, skills, times, after_each)
+    if after_each:
+        logits = _after_each(model, data, window, skills, times, skipped)
+    else:
+        logits = _after_all(model, data, window, skills, times)
     shortest = min(filter(None, (window, model.window)), default=0)
     if shortest < 2:
         return logits
@@ -112,7 +133,7 @@ def _whole_window_logits(
     at = np.flatnonzero(walking.in_window(walking.in_window(answers, window), model.window) == 0)
     if len(at):
         latest = data.stretches(ends[at] - shortest + 1, np.full(len(at), shortest - 1))
-        logits[at] = _logits(model, latest, window, skills, _part(times, at), False)
+        logits[at] = _after_all(model, latest, window, skills, _part(times, at))
     return logits
 
 
@@ -151,17 +172,6 @@ def _columns(
     }
 
 
-def _moment(tracer: Trained, times: NDArray, at: Any) -> float:
-    """`at` in seconds. By default it is the last of `times`, which are NaN without a clock."""
-    if at is None:
-        return float(np.fmax.reduce(times))
-    if np.isnan(times).all():
-        raise KtfastError("`at` needs a log with times; name their column with --time")
-    if np.isnan(moment := tracer.live_reader.measure("time", at)):
-        raise KtfastError(f"`at` must be a time; got {at!r}")
-    return moment
-
-
 def mastery(
     tracer: Trained,
     log: Log,
@@ -169,28 +179,31 @@ def mastery(
     students: Sequence[str] | None = None,
     skills: Sequence[str] | None = None,
     at: Any = None,
+    skipped: int = 0,
 ) -> pd.DataFrame:
+    """By student and then by skill, each in the order given.
+
+    With `after_each`, the first `skipped` answers of each student, who must have more, get NaN.
+    """
     numbers = positions_of(skills, tracer.vocabulary.skills, "skill") + 1
-    moment = _moment(tracer, times_of(log), at)
+    everyone, (log, moment) = log.students, until(tracer, log, at)
     if students is not None:
-        log = log.take(positions_of(students, log.students, "student"))
-    lengths = np.add.reduceat(~(_latest_times(log) > moment), log.offsets[:-1], dtype=np.int64)
-    if not lengths.any():
-        raise KtfastError(f"no answer had been given by {at!r}")
-    if (lengths < log.lengths).any():
-        log = log.take(np.flatnonzero(lengths), first=lengths[lengths > 0])
+        given = log.students.get_indexer(everyone[positions_of(students, everyone, "student")])
+        if (given < 0).all():
+            raise KtfastError(f"no answer had been given by {at!r} by those students")
+        log = log.take(given[given >= 0])
     moments = len(log) if after_each else len(log.students)
     if moments * len(numbers) > MOST_ROWS:
         raise KtfastError(
             f"mastery would have {moments * len(numbers):,} rows, and the limit is {MOST_ROWS:,}; "
             "choose some students or skills"
         )
-    data, latest = tracer.vocabulary.encode(log), _latest_times(log)
+    data, latest = tracer.vocabulary.encode(log), latest_times(log)
     if after_each:
         asked = _asked_at(tracer, np.nan, latest)
     else:
         asked = _asked_at(tracer, moment, latest[log.offsets[1:] - 1])
-    logits = _whole_window_logits(tracer, data, numbers, asked, after_each)
+    logits = _logits(tracer, data, numbers, asked, after_each, skipped)
     answers, last_times = _practice(data, times_of(log), numbers, after_each)
 
     owners = np.arange(len(log.students), dtype=np.int32).repeat(log.lengths if after_each else 1)
@@ -199,17 +212,6 @@ def mastery(
         columns["answer"] = (np.arange(1, moments + 1) - log.offsets[owners]).repeat(len(numbers))
     columns |= _columns(tracer, numbers, logits, answers, shown_times(last_times, log.reading))
     return pd.DataFrame(columns, copy=False)
-
-
-def times_of(log: Log) -> NDArray:
-    """NaN where unknown."""
-    return log.measures_for_a_model().get("time", np.full(len(log), np.nan))
-
-
-def _latest_times(log: Log) -> NDArray:
-    """For each answer, the latest time known of it and the student's earlier ones."""
-    owners = np.arange(len(log.students)).repeat(log.lengths)
-    return pd.Series(times_of(log)).groupby(owners).cummax().groupby(owners).ffill().to_numpy()
 
 
 def of_student(tracer: Trained, progress: Progress, at: float) -> pd.DataFrame:

@@ -108,7 +108,7 @@ def student(model: Model, saved: dict[str, Tensor], skills: int) -> tuple[State,
         cpu_kernels.record_of(2 * key, when, sums)
         for key, (*sums, when) in zip(keys.tolist(), values.tolist(), strict=True)
     )
-    latest = struct.pack("=dff", *saved["last"][0].tolist())
+    latest = struct.pack("=dffd", *saved["last"][0].tolist(), 0)
     return state | {"student": [overall + latest], "ledger": [b"".join(records)]}, practised
 
 

@@ -1,20 +1,43 @@
-"""A log as it stood at one time, for asking about mastery at that time in several calls."""
+"""A log as it stood at one time."""
 
 import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from ktfast.data.log import Log, kept
 from ktfast.errors import KtfastError
-from ktfast.inference import mastery
 from ktfast.inference.trained import Trained
+
+
+def times_of(log: Log) -> NDArray:
+    """NaN where unknown."""
+    return log.measures_for_a_model().get("time", np.full(len(log), np.nan))
+
+
+def latest_times(log: Log) -> NDArray:
+    """For each answer, the latest time known of it and the student's earlier ones."""
+    owners = np.arange(len(log.students)).repeat(log.lengths)
+    return pd.Series(times_of(log)).groupby(owners).cummax().groupby(owners).ffill().to_numpy()
+
+
+def _moment(tracer: Trained, times: NDArray, at: Any) -> float:
+    """`at` in seconds. By default it is the last of `times`, which are NaN without a clock."""
+    if at is None:
+        return float(np.fmax.reduce(times))
+    if np.isnan(times).all():
+        raise KtfastError("`at` needs a log with times; name their column with --time")
+    if np.isnan(moment := tracer.live_reader.measure("time", at)):
+        raise KtfastError(f"`at` must be a time; got {at!r}")
+    return moment
 
 
 def until(tracer: Trained, log: Log, at: Any) -> tuple[Log, float]:
     """The answers given by `at`; and that time in seconds, which is NaN without a clock."""
-    moment = mastery._moment(tracer, mastery.times_of(log), at)
-    given = ~(mastery._latest_times(log) > moment)
+    moment = _moment(tracer, times_of(log), at)
+    given = ~(latest_times(log) > moment)
     if not given.any():
         raise KtfastError(f"no answer had been given by {at!r}")
     return log if given.all() else kept(log, given), moment

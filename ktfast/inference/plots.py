@@ -227,7 +227,7 @@ def _after_each(
 ) -> tuple[Figure, Axes]:
     """A line for each skill, of that column of one student's mastery, from answer `start` on."""
     names = _most_practised(tracer, log, skills, start)
-    values = mastery.mastery(tracer, log, True, None, names)[column].to_numpy()
+    values = mastery.mastery(tracer, log, True, None, names, skipped=start)[column].to_numpy()
     values, steps = values.reshape(len(log), -1)[start:], np.arange(start, len(log)) + 1
     encoded = tracer.vocabulary.encode(log)
     practised = encoded.skill_sets.take(encoded.skill_set[start:])

@@ -77,7 +77,7 @@ def fingerprint(weights: dict[str, Tensor], vocabulary: Any, settings: Any) -> s
     """Identifies a model by its numbers, and not by how a library lays them out in a file."""
     digest = hashlib.sha256(_json([vocabulary, settings]))
     for name in sorted(weights):
-        digest.update(weights[name].detach().cpu().contiguous().numpy())
+        digest.update(weights[name].detach().cpu().contiguous().numpy().data)
     return digest.hexdigest()
 
 

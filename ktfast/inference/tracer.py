@@ -106,14 +106,21 @@ class Tracer(Server):
         return difficulty.difficulty(self)
 
     def report(
-        self, data: Data, path: str | os.PathLike, students: Sequence[str] | None = None
+        self,
+        data: Data,
+        path: str | os.PathLike,
+        students: Sequence[str] | None = None,
+        *,
+        at: Any = None,
     ) -> None:
-        """Writes one self-contained HTML page about the model and a log.
+        """Writes one self-contained HTML page for a teacher: who needs help, and with what.
 
         Args:
             data: A log, a DataFrame, a path, or a list of paths.
             path: The file to write.
-            students: The ids to show in detail; by default three.
+            students: The ids to chart; by default the three most in need. The page has everyone's
+                results in any case.
+            at: As for `mastery`.
 
         Example:
             >>> tracer.report(answers, "report.html", students=[answers["student"][0]])
@@ -122,7 +129,7 @@ class Tracer(Server):
 
         log = self._read_to_use(data)
         files.check_output(Path(path), log.provenance.paths)
-        report.write(self, log, Path(path), students)
+        report.write(self, log, Path(path), students, at)
 
     def student(
         self, path: str | os.PathLike | bytes | bytearray | memoryview | None = None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 PRIOR = {"overall": 0.5, "skill": 0.4, "item": 0.3}
 DRIFT = {
     "steady": {"overall": 0.001, "skill": 0.01, "item": 0.02},
-    "middling": {"overall": 0.004, "skill": 0.07, "item": 0.1},
+    "middling": {"overall": 0.001, "skill": 0.05, "item": 0.1},
     "quick": {"overall": 0.04, "skill": 0.25, "item": 0.3},
 }
 
@@ -47,11 +47,11 @@ def ratings(past, speed):
             means.setdefault(key, 0), variances.setdefault(key, PRIOR[key[0]])
         ability = sum(share * means[key] for key, share in shares.items())
         variance = sum(share**2 * variances[key] for key, share in shares.items())
-        flat = (1 + math.pi / 8 * answer.slope**2 * variance) ** -0.5
         logit = answer.skill_easiness + answer.item_easiness + answer.slope * ability
-        p = 1 / (1 + math.exp(-flat * logit))
+        p = 1 / (1 + math.exp(-logit))
+        damping = 1 + variance * answer.slope**2 * p * (1 - p)
         for key, share in shares.items():
-            gain = share * variances[key] * flat * answer.slope
+            gain = share * variances[key] * answer.slope / damping**0.5
             means[key] += gain * (answer.correct - p)
             variances[key] += DRIFT[speed][key[0]] - gain**2 * p * (1 - p)
     return means
@@ -126,6 +126,11 @@ def features(past, answer, timed):
         answer.item or answer.skills
     ):
         run += 1
+    rested = len(past)  # answers before this sitting
+    times = [each.time for each in (*past, answer)]
+    while timed and rested and times[rested] - times[rested - 1] < 1800:
+        rested -= 1
+    rating = ratings(past[:rested], "steady").get(("overall", 0), 0)
     previous = past[-1].correct if past else 0
     sign, trust = 2 * answer.correct - 1, answer.item_answers / (answer.item_answers + 30)
     scopes = {"overall": overall, "skill": skill, "item": item}
@@ -154,7 +159,10 @@ def features(past, answer, timed):
             "skills": math.log(len(answer.skills)),
             "new_item": item["new"],
             "same_sitting": skill["boost"] > 0,
-            "steady_rating": overall["steady_rating"],
+            "slope": answer.slope,
+            "easiness_if_practised": (1 - skill["new"]) * answer.skill_easiness,
+            "rating_if_practised": (1 - skill["new"]) * rating,
+            "rating_if_new": skill["new"] * rating,
             "practised": 1 - skill["new"],
             "not_wrong": -skill["wrong"],
             "fresh_right": skill["long_right"],

@@ -8,7 +8,7 @@ import pytest
 
 import ktfast
 from ktfast import KtfastError
-from ktfast.cli import main
+from ktfast.inference import mastery
 
 START = datetime(2024, 3, 1)
 
@@ -78,6 +78,14 @@ def test_counts_last_times_and_the_rule(plus, timed):
     assert finally_["last_time"].tolist() == found["last_time"].tolist()
 
 
+def test_skipping_the_first_answers_changes_none_of_the_rest(plus, timed):
+    log = plus.read(timed[:80])
+    whole, rest = (
+        mastery.mastery(plus, log, True, skipped=each).query("answer > 33") for each in (0, 33)
+    )
+    pd.testing.assert_frame_equal(whole, rest, atol=1e-6)
+
+
 def test_a_skill_never_practised_is_never_mastered(timed):
     easy = timed.assign(correct=timed["correct"] | (timed.index % 9 > 0))
     found = ktfast.fit(easy, epochs=0, progress=False).mastery(easy[easy["skill"] == "skill1"])
@@ -139,13 +147,11 @@ def test_recommendations_follow_their_rule(answers):
     assert len(student.recommend(2)) == 2
 
 
-def test_the_command_takes_a_time(plus, timed, tmp_path):
+def test_the_command_takes_a_time(plus, timed, tmp_path, cli):
     plus.save(tmp_path / "model")
     timed.to_csv(tmp_path / "log.csv", index=False)
     paths = [tmp_path / name for name in ("model", "log.csv", "out.parquet")]
-    assert main(
-        ["mastery", *map(str, paths[:2]), "--at", "2024-03-09", "--out", str(paths[2])]
-    ) in (0, None)
+    cli("mastery", *paths[:2], "--at", "2024-03-09", "--out", paths[2])
     expected = plus.mastery(timed, at=datetime(2024, 3, 9))
     np.testing.assert_allclose(
         pd.read_parquet(paths[2])["probability"], expected["probability"], atol=1e-6

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ktfast.data.log import Log
-from ktfast.inference import mastery
+from ktfast.inference import mastery, moments
 from ktfast.inference.report import practice
 from ktfast.inference.trained import Trained
 
@@ -50,7 +50,7 @@ def _totals(pairs: pd.DataFrame, by: str, names: pd.Index) -> pd.DataFrame:
 
 def _students(pairs: pd.DataFrame, log: Log, moment: float) -> pd.DataFrame:
     starts = log.offsets[:-1]
-    days = (moment - np.fmax.reduceat(mastery.times_of(log), starts)) // DAY
+    days = (moment - np.fmax.reduceat(moments.times_of(log), starts)) // DAY
     students = _totals(pairs, "student", log.students).assign(
         answers=log.lengths,
         right=np.add.reduceat(log.correct, starts, dtype=np.int64),

@@ -33,7 +33,7 @@ def _counted(tracer: Trained, log: Log) -> pd.DataFrame:
             "student": students,
             "skill": sets.members[known] - 1,
             "correct": log.correct[rows].astype(np.int32),
-            "time": mastery.times_of(log)[rows],
+            "time": moments.times_of(log)[rows],
             "is_latest": rows >= (log.offsets[1:] - latest_counts(log))[students],
         }
     )

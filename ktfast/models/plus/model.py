@@ -27,7 +27,7 @@ from ktfast.models.state import State
 from ktfast.ops import checks
 from ktfast.ops.dropout import Dropout
 
-FEWEST_ANSWERS, MOST_EMBEDDED = 80, 8192  # which items get an embedding
+FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
 GAIN = 1.5  # on the usual starting weights, which take several more epochs
 SPREAD, LEAST_SPREAD = 0.4, 0.02  # of a column of the context: after scaling, and added before
 START_PENALTY = 400.0  # of the regression that the shortcut starts as
@@ -40,13 +40,13 @@ class DeepIrtPlus(KnownQuestions):
     """The switches take parts away, for the ablation."""
 
     training_defaults: ClassVar[dict[str, Any]] = {
-        "batch_size": 16,
-        "learning_rate": 0.004,
+        "batch_size": 12,
+        "learning_rate": 0.0045,
         "weight_decay": 3e-6,
         "patience": 2,
     }
     item_decay = 3e-5
-    search: ClassVar = {"dim": (32, 64, 96, 128), "dropout": (0.0, 0.1, 0.25, 0.4)}
+    search: ClassVar = {"dim": (32, 64, 96, 128), "dropout": (0.0, 0.2, 0.35, 0.5)}
     has_memory = True
     maths = network.TORCH
     places: Tensor  # [items]: each item's row of `item_own`, or 0
@@ -56,7 +56,7 @@ class DeepIrtPlus(KnownQuestions):
         self,
         sizes: Sizes,
         dim: Count = 64,
-        dropout: Share = 0.25,
+        dropout: Share = 0.35,
         statistics: bool = True,
         practice: bool = True,
         repeats: bool = True,
@@ -227,10 +227,24 @@ class DeepIrtPlus(KnownQuestions):
         if not self.standing.is_fitted:  # in a model from before format 3
             return super().probe(state, positions, skills, times)
         questions, askers = self.new_items(positions, skills, times)
-        statistics = self.statistics_of(questions, False)
-        features = self.standing.context.ask(questions, statistics, state, askers)
-        logits = self.standing(features, questions.skills.members)
-        return torch.from_numpy(logits).view(len(positions), len(skills))
+        return self._standing(questions, state, askers).view(len(positions), len(skills))
+
+    def _standing(self, questions: Batch, state: State, askers: NDArray) -> Tensor:
+        return self.standing(questions, self.statistics_of(questions, False), state, askers)
+
+    def difficulty(self, questions: Batch) -> Tensor:
+        """Minus (1). For a skill it is minus a new student's mastery, so their ability is 0."""
+        of_skills, of_items = (
+            questions.per_skills(self.of_skills),
+            questions.per_item(self.of_items),
+        )
+        easiness = (of_skills[:, 0] + of_items[:, 0]) * self.statistics
+        if self.standing.is_fitted:
+            new = self._standing(questions, self.initial_state(), 0 * questions.owner)
+            easiness = easiness.where(questions.tensor(questions.item > 0), new.to(easiness.device))
+        if self.sizes.item_features:
+            easiness = easiness + questions.tensor(self.easiness_from_vectors(questions, False))
+        return -easiness
 
     def latent(self, batch: Batch, state: State) -> dict[str, Tensor]:
         return {"memory": state["memory"][:, 0]}

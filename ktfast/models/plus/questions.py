@@ -1,4 +1,4 @@
-"""What the training students say of each skill and item, and so of a question: (1) of network.py."""
+"""What the training students say of skills and items: (1) of network.py."""
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class KnownQuestions(Model):
     def _in_use(self, of_skills: NDArray, of_items: NDArray) -> tuple[NDArray, NDArray]:
         if self.statistics:
             return of_skills, of_items
-        return of_skills * np.float32([0, 1]), of_items * np.float32([0, 1, 0])
+        return of_skills * np.array([0, 1], np.float32), of_items * np.array([0, 1, 0], np.float32)
 
     def copy_to_host(self) -> None:
         self.tables = self._in_use(
@@ -79,7 +79,7 @@ class KnownQuestions(Model):
         parts = []
         for batch in training_set.batches(data, *data.histories(window)):
             context, _ = self.out_of_fold(self.context, batch)
-            of_skills = context[:, EASINESS] @ np.float32([weights[0], -weights[0]]) + weights[-1]
+            of_skills = (context[:, 0] - context[:, 1]) * weights[0] + weights[-1]
             parts.append([of_skills, context[:, EASINESS.stop :] @ weights[EASINESS.stop : -1]])
         return rasch.refit_items(data, self.sizes.items, *np.hstack(parts).astype(float))
 
@@ -114,15 +114,6 @@ class KnownQuestions(Model):
         ridge = self.folded_ridge if training else self.host_ridge
         predicted = np.einsum("ld,ld->l", batch.vector_array, ridge[folds])
         return prior.weight(counts) * predicted * self.statistics
-
-    def difficulty(self, questions: Batch) -> Tensor:
-        """Minus (1)."""
-        of_skills = questions.per_skills(self.of_skills)
-        of_items = questions.per_item(self.of_items)
-        easiness = (of_skills[:, 0] + of_items[:, 0]) * self.statistics
-        if self.sizes.item_features:
-            easiness = easiness + questions.tensor(self.easiness_from_vectors(questions, False))
-        return -easiness
 
 
 def _with_better_known(table: NDArray, saved: Tensor) -> NDArray:

@@ -12,14 +12,18 @@ from torch import Tensor, nn
 
 from ktfast.arrays import expit
 from ktfast.models.base import Sizes
+from ktfast.models.batch import Batch
 from ktfast.models.plus import logistic
-from ktfast.models.plus.context import Context
+from ktfast.models.plus.context import Context, Statistics
+from ktfast.models.state import State
 
 PENALTY, SKILL_PRECISION = 3.0, 8.0
-SAME_SITTING = 0.1  # the importance of an answer soon after another on its skill
-RASCH = ("skill_easiness", "steady_rating", "skill_steady_rating")  # start with a weight of 1
-EITHER_SIGN = ("practised",)
-TO_FIT = 2  # leading columns, which choose the answers to fit on
+SAME_SITTING = 0.05  # the importance of an answer soon after another on its skill
+# These start with a weight of 1, and the next do not depend on outcomes.
+RASCH = ("skill_easiness", "rating_if_practised", "rating_if_new", "skill_steady_rating")
+EITHER_SIGN = ("practised", "easiness_if_practised", "intercept")
+OF_THE_QUESTION = (*EITHER_SIGN, "skill_easiness", "boost")
+TO_FIT = 4  # leading columns, which serve only to fit
 
 
 class Standing(nn.Module):
@@ -44,8 +48,28 @@ class Standing(nn.Module):
         importance = np.where(features[:, 1] > 0, SAME_SITTING, 1).astype(np.float32)
         inputs = logistic.with_ones(features[:, TO_FIT:])
         start = self.weights.cpu().numpy() if self.is_fitted else np.isin(self.names, RASCH) * 1.0
-        least = np.where(np.isin(self.names, [*EITHER_SIGN, "intercept"]), -np.inf, 0)
-        weights = logistic.fit(inputs, correct, start, PENALTY, least, importance)
+        least = np.where(np.isin(self.names, EITHER_SIGN), -np.inf, 0)
+        asked = np.isin(self.names, OF_THE_QUESTION)
+
+        # Knowing each item keeps the order in which items are set from passing for learning.
+        known = np.column_stack(
+            [np.where(asked, inputs, inputs * features[:, 3:4]), features[:, 2]]
+        )
+        weights = logistic.fit(
+            known, correct, np.append(start, 1), PENALTY, np.append(least, 0), importance
+        )[:-1]
+        # A new item is not known, which flattens the chances.
+        unknown = np.column_stack([inputs[:, asked], inputs @ (weights * ~asked)])
+        found = logistic.fit(
+            unknown,
+            correct,
+            np.append(weights[asked], 1),
+            PENALTY,
+            np.append(least[asked], 0),
+            importance,
+        )
+        weights *= found[-1]
+        weights[asked] = found[:-1]
 
         old, count = self.of_skills.cpu().numpy(), len(self.of_skills)
         p = expit(inputs @ weights + old[skill])
@@ -55,7 +79,13 @@ class Standing(nn.Module):
         self.weights.copy_(torch.from_numpy(weights))
         self.of_skills.copy_(torch.from_numpy(of_skills))
 
-    def forward(self, features: NDArray, skill: NDArray) -> NDArray:
-        weights = self.weights.cpu().numpy()
-        own = self.of_skills.cpu().numpy()[skill]
-        return features[:, TO_FIT:] @ weights[:-1] + weights[-1] + own
+    def forward(
+        self, questions: Batch, statistics: Statistics, state: State, askers: NDArray
+    ) -> Tensor:
+        """The logits, on the host."""
+        features = self.context.ask(questions, statistics, state, askers)[:, TO_FIT:]
+        weights, (members, starts, sizes) = self.weights.cpu().numpy(), questions.skills
+        own = np.add.reduceat(self.of_skills.cpu().numpy()[members], starts) / sizes.astype(
+            np.float32
+        )
+        return torch.from_numpy(features @ weights[:-1] + weights[-1] + own)
