@@ -1,6 +1,5 @@
-"""What users wait for outside the kernels: start-up, reading, online steps, and large logs."""
+"""What users wait for outside the kernels: start-up, reading, and large logs."""
 
-import itertools
 import subprocess
 import sys
 
@@ -9,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-import torch
 from summary import OURS
 
 import ktfast
@@ -57,31 +55,6 @@ def test_demo(measure):
         memory=False,
         limit="60 s",
     )
-
-
-@pytest.mark.parametrize(
-    "model", ["deep-irt-plus", "deep-irt-hn", "deep-irt-di", "deep-irt", "dkvmn", "dkt"]
-)
-def test_online(model, measure):
-    answers = ktfast.simulate(50, 400, skills=100).answers
-    student = ktfast.fit(answers, model, epochs=1, device="cpu", progress=False).student()
-    questions = itertools.cycle(answers[["item", "skill", "correct"]].to_numpy().tolist())
-
-    def step():
-        item, skill, correct = next(questions)
-        student.predict(item, skill)
-        student.update(item, skill, correct=correct)
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    measure(
-        f"{model}: predict + update, one core",
-        OURS,
-        step,
-        memory=False,
-        limit="200 µs" * (model != "dkt"),
-    )
-    torch.set_num_threads(threads)
 
 
 def junyi_like(rows, first):

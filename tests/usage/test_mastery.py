@@ -140,7 +140,7 @@ def test_a_live_student_has_the_mastery_of_their_log(model, timed):
 def test_recommendations_follow_their_rule(answers):
     tracer = ktfast.fit(answers, epochs=0, progress=False)
     student = tracer.student()
-    for skill, outcomes in {"skill1": [1] * 30, "skill2": [1, 1], "skill3": [0] * 9}.items():
+    for skill, outcomes in {"skill2": [1, 1], "skill3": [0] * 9, "skill1": [1] * 90}.items():
         for each in outcomes:
             student.update(skill=skill, correct=each)
     assert student.recommend(9)["skill"].tolist() == ["skill3", "skill2", "skill4"]

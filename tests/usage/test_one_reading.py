@@ -76,17 +76,16 @@ def test_a_missing_column_is_named(clocked, timed):
 def test_one_days_log_keeps_its_date_for_a_model_with_a_clock(clocked, timed):
     day = timed[:300].assign(timestamp=pd.Timestamp("2024-06-01"))
     students = clocked.advance(ktfast.read_log(day))
-    assert students["student1"].state["clock"].item() == pd.Timestamp("2024-06-01").timestamp()
+    assert students["student1"].mastery()["last_time"].max() == pd.Timestamp("2024-06-01")
 
 
 def test_each_row_of_a_frame_gets_its_own_prediction(clocked, timed):
     frame = timed.set_axis([f"r{i}" for i in range(len(timed))]).astype({"correct": float})
     frame.loc["r5", "correct"] = np.nan
     predicted = clocked.predict(frame)
-    kept = frame.drop(index="r5")
-    assert predicted.index.equals(kept.index) and predicted["row"].tolist()[4:6] == [4, 6]
+    assert predicted.index.equals(frame.index) and predicted["row"].tolist()[4:6] == [4, 5]
     for ours, theirs in {"student": "student", "item": "item", "time": "timestamp"}.items():
-        assert predicted[ours].tolist() == kept[theirs].tolist()
+        assert predicted[ours].tolist() == frame[theirs].tolist()
     frame["p"] = predicted["probability"]
     for _, own in list(frame.dropna().groupby("student"))[:3]:
         np.testing.assert_allclose(own["p"], clocked.probabilities(own), atol=1e-6)
@@ -110,8 +109,8 @@ def test_a_matrix_is_predicted_cell_by_cell(tracer):
         {"item1": [1, 0], "item2": [None, 1]}, pd.Index(["z", "a"], name="student")
     )
     predicted = tracer.predict(matrix)
-    assert predicted.index.tolist() == ["z", "a", "a"] and predicted["row"].tolist() == [0, 1, 1]
-    assert predicted.groupby("student").size().to_dict() == {"a": 2, "z": 1}
+    assert predicted.index.tolist() == [*"zzaa"] and predicted["row"].tolist() == [0, 0, 1, 1]
+    assert predicted.groupby("student").size().to_dict() == {"a": 2, "z": 2}
 
 
 def test_python_shows_the_notes_and_the_record_keeps_them(cli, answers, tmp_path):
@@ -120,12 +119,12 @@ def test_python_shows_the_notes_and_the_record_keeps_them(cli, answers, tmp_path
     with pytest.warns(KtfastWarning, match=note):
         tracer = ktfast.fit(gaps, "pfa", out=tmp_path / "model", progress=False)
     with pytest.warns(KtfastWarning, match=note):
-        tracer.predict(gaps)
+        tracer.evaluate(gaps)
     data = ktfast.load(tmp_path / "model").record["data"]
     assert data["notes"] == [note]
     assert data["rows"] == {"read": 1440, "kept": 1080, "merged": 0, "dropped": 360}
     gaps.to_csv(tmp_path / "a.csv")
-    assert cli("predict", tmp_path / "model", tmp_path / "a.csv").err.splitlines().count(note) == 1
+    assert cli("evaluate", tmp_path / "model", tmp_path / "a.csv").err.splitlines().count(note) == 1
 
 
 CLOCKS = {
