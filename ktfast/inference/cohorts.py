@@ -1,6 +1,6 @@
 """Predicts and updates many live students in one call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from hashlib import blake2b
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ktfast.arrays import ranges, slices
+from ktfast.arrays import slices
 from ktfast.data.log import Log
 from ktfast.data.readers.live import spelt
 from ktfast.data.vocabulary import Encoded
@@ -21,24 +21,25 @@ from ktfast.inference.progress import Progress
 from ktfast.inference.serving import Server
 from ktfast.inference.students import Student, out_of_order
 from ktfast.models import asking
-from ktfast.models.state import joined, most_students, single
+from ktfast.models.state import State, joined, most_students, select, single
 from ktfast.ops.kernels.backends import cpu_kernels
 
 MARK_SIZE, MARKS_KEPT = 8, 32
+ROWS_AT_ONCE = 4096
 
 
-def _progress_of(tracer: Server, students: Sequence[Student]) -> list[Progress]:
+def _check(tracer: Server, students: Collection[Student]) -> None:
     if kinds := [kind for kind in {*map(type, students)} if not issubclass(kind, Student)]:
         raise KtfastError(f"students must be Student objects; got a {kinds[0].__name__}")
     others = {each.tracer for each in students} - {tracer}
     if any(each.fingerprint != tracer.fingerprint for each in others):
         raise KtfastError("a student's state belongs to another model")
-    return [each.progress for each in students]
 
 
-def by_id(tracer: Server, students: Mapping[str, Student]) -> dict[str, Progress]:
+def by_id(tracer: Server, students: Mapping[str, Student]) -> dict[str, Student]:
     """With the ids as a log spells them."""
-    found = dict(zip(map(spelt, students), _progress_of(tracer, [*students.values()]), strict=True))
+    _check(tracer, students.values())
+    found = {spelt(name): each for name, each in students.items()}
     if len(found) < len(students):
         ids = pd.Index([*map(spelt, students)])
         raise KtfastError(
@@ -52,41 +53,39 @@ def _positions(tracer: Server, students: Sequence[Progress]) -> NDArray:
     return walking.in_window(answers, tracer.settings.window)
 
 
+def _states_after(tracer: Server, students: list[Progress], data: Encoded) -> list[State]:
+    model, window, finished = tracer.model, tracer.settings.window, []
+    for group in walking.groups(model, data.lengths, rows=ROWS_AT_ONCE):
+        members = [students[index] for index in group.tolist()]
+        start, before = joined([each.state for each in members]), _positions(tracer, members)
+        for active, _, _, state, done in walking.walk(
+            model, data, group, window, state=start, before=before
+        ):
+            finished.append((group[active[done]], select(state, np.flatnonzero(done))))
+    # Made between the batches, small tensors would keep the large ones' memory from being reused.
+    states: dict[int, State] = {}
+    while finished:
+        indices, state = finished.pop()
+        states |= {index: single(state, row) for row, index in enumerate(indices.tolist())}
+    return [states[index] for index in range(len(students))]
+
+
 def _after(
     tracer: Server, students: list[Progress], data: Encoded, times: NDArray, unseen: NDArray
 ) -> list[Progress]:
     """Each student after their history in `data`. `times` and `unseen` are of its answers."""
-    model, after, lengths = tracer.model, students.copy(), data.lengths
-    last_times = np.fmax.reduceat(times, data.offsets[:-1])
-    last_times = np.fmax(last_times, [each.last_time for each in students]).tolist()
-    unseen_counts = np.add.reduceat(unseen, data.offsets[:-1], dtype=np.int64).tolist()
-    for group in walking.groups(model, lengths):
-        members = [students[index] for index in group.tolist()]
-        rows = ranges(data.offsets[group], lengths[group])
-        sets = data.skill_sets.take(data.skill_set[rows])
-        owners = np.arange(len(group)).repeat(lengths[group])
-        practised = cpu_kernels.note_practice(
-            [each.practised for each in members],
-            owners[sets.owners],
-            sets.members,
-            times[rows][sets.owners],
-        )
-        start, before = joined([each.state for each in members]), _positions(tracer, members)
-        steps = walking.walk(model, data, group, tracer.settings.window, state=start, before=before)
-        for active, _, _, state, done in steps:
-            for row, member in zip(
-                np.flatnonzero(done).tolist(), active[done].tolist(), strict=True
-            ):
-                index, old = group[member], members[member]
-                after[index] = Progress(
-                    single(state, row),
-                    old.answers + int(lengths[index]),
-                    old.unseen + unseen_counts[index],
-                    last_times[index],
-                    practised[member],
-                    old.applied,
-                )
-    return after
+    sets, starts = data.skill_sets.take(data.skill_set), data.offsets[:-1]
+    owners = np.arange(len(students)).repeat(data.lengths)[sets.owners]
+    practised = cpu_kernels.note_practice(
+        [each.practised for each in students], owners, sets.members, times[sets.owners]
+    )
+    answers = data.lengths + [each.answers for each in students]
+    unseen = np.add.reduceat(unseen, starts, dtype=np.int64) + [each.unseen for each in students]
+    last_times = np.fmax(np.fmax.reduceat(times, starts), [each.last_time for each in students])
+    del sets, owners
+    counts = answers.tolist(), unseen.tolist(), last_times.tolist()
+    applied = [each.applied for each in students]
+    return [*map(Progress, _states_after(tracer, students, data), *counts, practised, applied)]
 
 
 def _refuse_older(
@@ -114,7 +113,8 @@ def _marks(log: Log, data: Encoded, times: NDArray) -> list[bytes]:
 
 
 def advanced(tracer: Server, log: Log, students: Mapping[str, Student]) -> dict[str, Student]:
-    everyone, names = by_id(tracer, students), log.students.tolist()
+    everyone = {name: each.progress for name, each in by_id(tracer, students).items()}
+    names = log.students.tolist()
     new = Progress(tracer.model.initial_state())
     before = [everyone.get(name, new) for name in names]
     data, times = tracer.vocabulary.encode(log), moments.times_of(log)
@@ -145,7 +145,8 @@ def predict_each(
     time: Any,
     features: Features | None,
 ) -> NDArray[np.float32]:
-    model, everyone = tracer.model, _progress_of(tracer, students)
+    _check(tracer, students)
+    model, everyone = tracer.model, [each.progress for each in students]
     data, _ = _questions(tracer, len(students), items, skills)
     data, _ = tracer.questions.measured(data, {"time": time}, features, False)
     rows, chances = np.arange(len(students)), np.empty(len(students), np.float32)
@@ -166,7 +167,8 @@ def update_each(
     measures: Features,
     features: Features | None,
 ) -> None:
-    if not _progress_of(tracer, students):
+    _check(tracer, students)
+    if not students:
         return
     data, unseen = _questions(tracer, len(students), items, skills)
     data, times = tracer.questions.measured(data, measures, features, True)

@@ -1,6 +1,6 @@
 """Many students' states in one file: each one's bytes, end to end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -18,37 +18,36 @@ from ktfast.inference.serving import Server
 KIND = "student state"
 
 
-def write(tracer: Server, students: Mapping[str, Progress], path: Path) -> None:
+def write(tracer: Server, ids: list[str], states: Iterable[bytes], path: Path) -> None:
     files.check_output(path)
     packed, ends = bytearray(), []
-    for each in students.values():
-        packed += tracer.packer.pack(each)
+    for each in states:
+        packed += each
         ends.append(len(packed))
     tensors = {
         "packed": torch.from_numpy(np.frombuffer(packed, np.uint8)),
         "ends": torch.from_numpy(np.array(ends, np.int64)),
     }
-    storage.save_tensors(path, KIND, tensors, {"model": tracer.fingerprint, "ids": [*students]})
+    storage.save_tensors(path, KIND, tensors, {"model": tracer.fingerprint, "ids": ids})
 
 
-def read(tracer: Server, path: Path) -> Iterator[tuple[str, Progress]]:
+def read(tracer: Server, path: Path) -> Iterator[tuple[str, bytes]]:
     tensors, facts = storage.load_tensors(path, KIND)
     if facts["model"] != tracer.fingerprint:
         raise KtfastError(f"{path} was {ANOTHER_MODEL}")
     if facts["format_version"] < 3:
         return _read_older(tracer, tensors, facts)
     packed, bounds = tensors["packed"].numpy(), pairwise([0, *tensors["ends"].tolist()])
-    each = (tracer.packer.unpack(packed[start:end].tobytes()) for start, end in bounds)
-    return zip(facts["ids"], each, strict=True)
+    return zip(facts["ids"], (packed[start:end].tobytes() for start, end in bounds), strict=True)
 
 
 def _read_older(
     tracer: Server, tensors: dict[str, Tensor], facts: dict[str, Any]
-) -> Iterator[tuple[str, Progress]]:
+) -> Iterator[tuple[str, bytes]]:
     ids = [name for name, *_ in facts["students"]]
     if facts["format_version"] == 1:
         ids = migrations.distinct_ids(ids)
     for row, (_, answers, unseen) in enumerate(facts["students"]):
         own = {name: each[row : row + 1] for name, each in tensors.items()}
         state, practised = migrations.student(tracer.model, own, len(tracer.vocabulary.skills) + 1)
-        yield ids[row], Progress(state, answers, unseen, practised=practised)
+        yield ids[row], tracer.packer.pack(Progress(state, answers, unseen, practised=practised))

@@ -28,10 +28,15 @@ def _json(value: Any, indent: int | None = None) -> bytes:
     return json.dumps(value, indent=indent).encode() + b"\n"
 
 
-def _tensor_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    return safetensors.torch.save(
-        {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}, metadata
-    )
+def _plain(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that share memory, so those are copied."""
+    plain, seen = {}, set()
+    for name, each in tensors.items():
+        each = each.detach().cpu().contiguous()
+        address = each.untyped_storage().data_ptr()
+        plain[name] = each.clone() if address in seen else each
+        seen.add(address)
+    return plain
 
 
 def _part_path(folder: Path, part: str, digest: str) -> Path:
@@ -94,7 +99,10 @@ def save_model(
     The caller holds the folder's lock.
     """
     digests = {}
-    for part, content in ("weights", _tensor_bytes(weights)), ("vocabulary", _json(vocabulary)):
+    for part, content in (
+        ("weights", safetensors.torch.save(_plain(weights))),
+        ("vocabulary", _json(vocabulary)),
+    ):
         digests[part] = hashlib.sha256(content).hexdigest()
         write_bytes(_part_path(folder, part, digests[part]), content)
     header = {"format": "ktfast model", "format_version": FORMAT_VERSION, "sha256": digests}
@@ -139,7 +147,8 @@ def save_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[
         "format_version": FORMAT_VERSION,
         "sha256": fingerprint(tensors, None, facts),
     }
-    write_bytes(path, _tensor_bytes(tensors, {"ktfast": json.dumps(header | {"facts": facts})}))
+    metadata = {"ktfast": json.dumps(header | {"facts": facts})}
+    write_bytes(path, safetensors.torch.save(_plain(tensors), metadata))
 
 
 def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -20,7 +20,7 @@ from ktfast.models import asking
 from ktfast.models.state import State
 from ktfast.ops.kernels.backends import cpu_kernels
 
-_UNPICKLING = threading.Lock()
+_UNPACKING = threading.Lock()
 
 
 class Student:
@@ -41,12 +41,29 @@ class Student:
         Student(1 answers)
     """
 
-    __slots__ = ("__weakref__", "_outlook", "_pickled", "lock", "progress", "tracer")
+    # `progress` may wait as `_packed` bytes, and `tracer` as the `_model` that a pickle names.
+    __slots__ = ("__weakref__", "_model", "_outlook", "_packed", "lock", "progress", "tracer")
 
-    def __init__(self, tracer: serving.Server, progress: Progress | None = None) -> None:
-        self.tracer, self.progress = tracer, progress or Progress(tracer.model.initial_state())
+    def __init__(self, tracer: serving.Server, progress: Progress | bytes | None = None) -> None:
+        self._begin(None, progress if isinstance(progress, bytes) else None)
+        self.tracer = tracer
+        if not isinstance(progress, bytes):
+            self.progress = progress or Progress(tracer.model.initial_state())
+
+    def _begin(self, model: Any, packed: bytes | None) -> None:
+        self._model, self._packed = model, packed
         self.lock = threading.Lock()  # held while `progress` is replaced
         self._outlook: Outlook | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        """Python calls it only for an attribute that is not set."""
+        if name == "tracer":
+            self.tracer = serving.open_model(*self._model)
+        elif name == "progress":
+            with _UNPACKING:
+                if self._packed:
+                    self.progress, self._packed = self.tracer.packer.unpack(self._packed), None
+        return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return f"Student({self.answers} answers)"
@@ -57,25 +74,11 @@ class Student:
     def __deepcopy__(self, _: object) -> "Student":
         return self.__copy__()
 
-    def __getstate__(self) -> tuple[str, dict[str, Any], bytes]:
-        return self._pickled or (self.tracer.fingerprint, self.tracer.options, self.to_bytes())
+    def __getstate__(self) -> tuple[Any, bytes]:
+        return self._model or (self.tracer.fingerprint, self.tracer.options), self.to_bytes()
 
-    def __setstate__(self, pickled: tuple[str, dict[str, Any], bytes]) -> None:
-        self._pickled: Any = pickled
-        self.lock, self._outlook = threading.Lock(), None
-
-    def __getattr__(self, name: str) -> Any:
-        """An unpickled student looks for the model when first used."""
-        if name == "_pickled":
-            return None
-        if name not in ("tracer", "progress"):
-            raise AttributeError(f"'Student' object has no attribute {name!r}")
-        with _UNPICKLING:
-            if self._pickled:
-                fingerprint, options, saved = self._pickled
-                self.tracer = serving.open_model(fingerprint, options)
-                self.progress, self._pickled = self.tracer.packer.unpack(saved), None
-        return object.__getattribute__(self, name)
+    def __setstate__(self, pickled: tuple[Any, bytes]) -> None:
+        self._begin(*pickled)
 
     @property
     def answers(self) -> int:
@@ -277,7 +280,7 @@ class Student:
             >>> tracer.student(tracer.student().to_bytes())
             Student(0 answers)
         """
-        return self.tracer.packer.pack(self.progress)
+        return self._packed or self.tracer.packer.pack(self.progress)
 
     def save(self, path: str | PathLike) -> None:
         """Writes the student's state, which `tracer.student(path)` restores.
@@ -290,7 +293,7 @@ class Student:
             >>> tracer.student("student.safetensors")
             Student(0 answers)
         """
-        state_files.write(self.tracer, {"": self.progress}, Path(path))
+        state_files.write(self.tracer, [""], [self.to_bytes()], Path(path))
 
 
 def out_of_order(what: str, when: float, progress: Progress, tracer: serving.Server) -> KtfastError:

@@ -257,10 +257,11 @@ class Tracer(Server):
         Example:
             >>> tracer.save_students(tracer.advance(answers), "students.safetensors")
         """
-        state_files.write(self, cohorts.by_id(self, students), Path(path))
+        found = cohorts.by_id(self, students)
+        state_files.write(self, [*found], map(Student.to_bytes, found.values()), Path(path))
 
     def load_students(self, path: str | os.PathLike) -> dict[str, Student]:
-        """Opens what `save_students` wrote with this model.
+        """Opens what `save_students` wrote with this model. Each is unpacked when first used.
 
         Args:
             path: The file.

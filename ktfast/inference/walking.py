@@ -29,11 +29,13 @@ def in_window(answers: Any, window: int) -> Any:
     return answers % window if window else answers
 
 
-def groups(model: Model, lengths: NDArray, chunk: int = CHUNK) -> Iterator[NDArray]:
+def groups(
+    model: Model, lengths: NDArray, chunk: int = CHUNK, rows: int = ROWS_AT_ONCE
+) -> Iterator[NDArray]:
     """Students of similar length to run together, longest first."""
     waiting, most = np.argsort(-lengths, kind="stable"), most_students(model.initial_state())
     while len(waiting):
-        size = min(most, ROWS_AT_ONCE // min(chunk, lengths[waiting[0]]))
+        size = min(most, rows // min(chunk, lengths[waiting[0]]))
         yield waiting[:size]
         waiting = waiting[size:]
 
