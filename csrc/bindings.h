@@ -24,6 +24,7 @@ using Addresses = std::array<uintptr_t, Count>;
 using LaunchFields = std::tuple<int, int, int, uintptr_t>;
 using ProblemFields = std::tuple<int64_t, int64_t, int, int, uintptr_t, uintptr_t, int>;
 using HyperFields = std::tuple<int, int, float, float>;
+using AttentionFields = std::tuple<int, float, float>;
 
 template <class Struct, size_t Count, class... Leading>
 Struct with_addresses(const Addresses<Count>& addresses, Leading... leading) {
@@ -44,6 +45,11 @@ template <class Element>
 HyperInputsOf<Element> unpack(const HyperFields& fields, const Addresses<9>& addresses) {
   const auto [rounds, lags, delta1, delta2] = fields;
   return with_addresses<HyperInputsOf<Element>>(addresses, rounds, lags, delta1, delta2);
+}
+
+inline AttentionInputs unpack(const AttentionFields& fields, const Addresses<7>& addresses) {
+  const auto [strict, dropout, floor] = fields;
+  return with_addresses<AttentionInputs>(addresses, strict, dropout, floor);
 }
 
 using Unlocked = pybind11::call_guard<pybind11::gil_scoped_release>;
@@ -95,6 +101,20 @@ inline void bind_kernels(pybind11::module_& module) {
     return hyper_workspace(unpack(problem), lags, half, backward);
   });
   bind_hyper_scan<float>(module, "hyper_forward", "hyper_backward");
+  module.def(
+      "attention_forward",
+      [](LaunchFields launch, ProblemFields problem, AttentionFields settings, Addresses<7> in) {
+        attention_forward(unpack(launch), unpack(problem), unpack(settings, in));
+      },
+      Unlocked());
+  module.def(
+      "attention_backward",
+      [](LaunchFields launch, ProblemFields problem, AttentionFields settings, Addresses<7> in,
+         Addresses<5> grad) {
+        attention_backward(unpack(launch), unpack(problem), unpack(settings, in),
+                           with_addresses<AttentionGradients>(grad));
+      },
+      Unlocked());
 }
 
 }  // namespace ktfast

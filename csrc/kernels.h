@@ -138,6 +138,29 @@ struct HyperGradients {
   float* matrices;  // [hyper_parts(), matrices, P, P]: [out, in]
 };
 
+// What turns a query's scores into shares, as exp(score - top) * unit, before and after fading.
+struct Normalisers {
+  float plain_top, plain_unit, top, unit;
+};
+constexpr int kNormalisers = sizeof(Normalisers) / sizeof(float);
+
+// The attention's Problem has windows as students, heads as slots, and a head's width as dim.
+struct AttentionInputs {
+  int strict;                            // a step does not attend to itself
+  float dropout, floor;                  // the share of weights dropped, and the least fading
+  const float *queries, *keys, *values;  // [L, heads * width]
+  const float* rates;                    // [L, heads]: how fast a score fades with distance
+  const int64_t* seed;                   // [1]; null without dropout
+  // Forward writes these; backward reads them.
+  float* reads;              // [L, heads * width]
+  Normalisers* normalisers;  // [L, heads]
+};
+
+struct AttentionGradients {
+  const float* reads;  // of the output
+  float *queries, *keys, *values, *rates;
+};
+
 int lanes(const Launch&);
 int checkpoint_interval();
 int memory_parts(const Launch&, const Problem&);
@@ -149,5 +172,9 @@ int64_t hyper_workspace(const Problem&, int lags, bool half, bool backward);
 void hyper_forward(const Launch&, const Problem&, const HyperInputs&, const float* state,
                    const ScanOutputs&);
 void hyper_backward(const Launch&, const Problem&, const HyperInputs&, const HyperGradients&);
+
+void attention_forward(const Launch&, const Problem&, const AttentionInputs&);
+void attention_backward(const Launch&, const Problem&, const AttentionInputs&,
+                        const AttentionGradients&);
 
 }  // namespace ktfast

@@ -30,13 +30,19 @@ struct Shared {
   alignas(64) float buffers[2][kMaxMembers][Team::kMaxExchange];
 };
 
-void Team::sum(float* values, int count) {
+void Team::wait() {
   if (size == 1) return;
-  auto& buffers = shared->buffers[exchanges++ % 2];
-  std::copy_n(values, count, buffers[rank]);
+  ++exchanges;
   ++shared->arrivals;
   for (int spins = 0; shared->arrivals.load(std::memory_order_acquire) < exchanges * size; ++spins)
     if (spins > 4096) std::this_thread::yield();
+}
+
+void Team::sum(float* values, int count) {
+  if (size == 1) return;
+  auto& buffers = shared->buffers[exchanges % 2];
+  std::copy_n(values, count, buffers[rank]);
+  wait();
   std::copy_n(buffers[0], count, values);
   for (int member = 1; member < size; ++member)
     for (int i = 0; i < count; ++i) values[i] += buffers[member][i];
@@ -154,6 +160,22 @@ void each_student_in_teams(const Launch& launch, const Problem& problem, int lag
   });
 }
 
+// Threads take a head of a window at a time, longest first.
+template <class Body>
+void each_head(const Launch& launch, const Problem& problem, Body body) {
+  if (problem.students == 0) return;
+  const std::vector<int64_t> order = longest_first(problem);
+  const int64_t longest = length(problem, order[0]), row_floats = plane(launch, problem);
+  const int threads = useful_threads(launch, problem, longest * row_floats);
+  const Scratch scratch(threads,
+                        attention_floats(longest, row_floats / problem.slots, lanes(launch)));
+  std::atomic<int64_t> taken{0};
+  run_threads(threads, [&](int thread) {
+    for (int64_t task; (task = taken++) < problem.students * problem.slots;)
+      body(order[task / problem.slots], task % problem.slots, scratch.of(thread));
+  });
+}
+
 }  // namespace
 
 std::vector<std::string> instruction_sets() {
@@ -162,19 +184,58 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-void attention(const Launch& launch, const Problem& problem, const Attention& io) {
+void attention_forward(const Launch& launch, const Problem& problem, const AttentionInputs& in) {
+  const Tasks& tasks = tasks_for(launch);
+  each_head(launch, problem, [&](int64_t window, int head, float* work) {
+    tasks.attention_forward(problem, in, window, head, work);
+  });
+}
+
+void attention_backward(const Launch& launch, const Problem& problem, const AttentionInputs& in,
+                        const AttentionGradients& grad) {
+  const Tasks& tasks = tasks_for(launch);
+  each_head(launch, problem, [&](int64_t window, int head, float* work) {
+    tasks.attention_backward(problem, in, grad, window, head, work);
+  });
+}
+
+void dropout(const Launch& launch, const Dropout& job) {
+  const Tasks& tasks = tasks_for(launch);
+  const int64_t rows = ceil_div(job.count, kDropoutRow);
+  const int threads = std::clamp<int64_t>(8 * job.count / kWorkPerThread, 1, launch.threads);
+  run_threads(threads, [&](int thread) {
+    for (int64_t row = rows * thread / threads; row < rows * (thread + 1) / threads; ++row)
+      tasks.drop_row(job, row);
+  });
+}
+
+// Threads share out the units first, since a narrow cohort is bound by reading the matrix. Further
+// threads make further teams, which take cohorts in turn.
+void lstm(const Launch& launch, const Problem& problem, const Lstm& io, bool backward) {
+  constexpr int64_t kMostStudents = 64, kFewestPanels = 3;
   if (problem.students == 0) return;
   const Tasks& tasks = tasks_for(launch);
+  const int64_t panel = kPanelVectors * tasks.lanes, panels = ceil_div(problem.dim, panel);
+  const int threads = useful_threads(launch, problem, panels * panel * problem.dim);
+  const int members = std::clamp<int64_t>(panels / kFewestPanels, 1, threads);
+  const int teams = std::min<int64_t>(threads / members, problem.students);
+  const int64_t cohorts = ceil_div(problem.students, teams * kMostStudents) * teams;
   const std::vector<int64_t> order = longest_first(problem);
-  const int64_t longest = length(problem, order[0]), row_floats = plane(launch, problem);
-  const int threads = useful_threads(launch, problem, longest * row_floats);
-  const Scratch scratch(threads,
-                        attention_floats(longest, row_floats / problem.slots, tasks.lanes));
-  std::atomic<int64_t> taken{0};
-  run_threads(threads, [&](int thread) {
-    for (int64_t task; (task = taken++) < problem.students * problem.slots;)
-      tasks.attend(problem, io, order[task / problem.slots], task % problem.slots,
-                   scratch.of(thread));
+  const std::unique_ptr<Shared[]> shared(members > 1 ? new Shared[teams] : nullptr);
+  const Scratch scratch(teams, kLstmPlanes * ceil_div(problem.students, cohorts) * panels * panel);
+  run_threads(teams * members, [&](int thread) {
+    const int own = thread / members;
+    Team team{thread % members, members, shared ? &shared[own] : nullptr};
+    for (int64_t cohort = own; cohort < cohorts; cohort += teams) {
+      int64_t students[kMostStudents];
+      Span spans[kMostStudents];
+      int count = 0;
+      for (int64_t i = cohort; i < problem.students; i += cohorts, ++count)
+        spans[count] = problem.span(students[count] = order[i]);
+      (backward ? tasks.lstm_backward : tasks.lstm_forward)(problem, io, {students, spans, count},
+                                                            team, scratch.of(own));
+      team.wait();
+    }
   });
 }
 

@@ -11,7 +11,7 @@ namespace ktfast {
 // Those that were built and that this processor runs, slowest first.
 std::vector<std::string> instruction_sets();
 
-// Forward, or backward when there is room for gradients. Threads take a window's head at a time.
-void attention(const Launch&, const Problem&, const Attention&);
+void dropout(const Launch&, const Dropout&);
+void lstm(const Launch&, const Problem&, const Lstm&, bool backward);
 
 }  // namespace ktfast

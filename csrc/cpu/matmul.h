@@ -6,7 +6,7 @@
 namespace ktfast::KT_ISA {
 
 // out[i, :] = start[i, :] + sum over k of left[i, k] * right[k, :]
-// The rows of `right` and `out` are `pitch` floats apart, and all `pitch` columns are computed.
+// The rows of `out` are `pitch` floats apart.
 struct Product {
   const float* left;
   int row_stride, depth_stride;  // of `left`, so that it may be read transposed
@@ -16,6 +16,8 @@ struct Product {
   float* out;
   int rows, depth, pitch;
   const float* upcoming;  // shaped like `out`: memory to bring into the cache meanwhile
+  int columns = pitch;    // to compute, in whole vectors
+  int right_stride = pitch;
 };
 
 template <int Rows, int Vectors>
@@ -45,7 +47,7 @@ __attribute__((noinline)) void multiply_tile(const Product& p, int row, int colu
       for (int v = 0; v < Vectors; ++v) sums[i][v] += x * factors[v];
     }
     left += depth_stride;
-    right += pitch;
+    right += p.right_stride;
   } while (--remaining);
   float* out = p.out + corner;
   KT_UNROLL
@@ -63,8 +65,8 @@ KT_INLINE int even_piece(int remaining, int most) {
 
 template <int MostRows, int MostVectors>
 void multiply_in_tiles(const Product& p) {
-  for (int column = 0; column < p.pitch;) {
-    const int vectors = even_piece((p.pitch - column) / kLanes, MostVectors);
+  for (int column = 0; column < p.columns;) {
+    const int vectors = even_piece((p.columns - column) / kLanes, MostVectors);
     with_constant<MostVectors>(vectors, [&](auto width) {
       for (int row = 0; row < p.rows;) {
         const int left = p.rows - row;

@@ -11,9 +11,17 @@ PYBIND11_MODULE(_cpu, module) {
   module.attr("cuda_note") = KT_CUDA_NOTE;
   module.def("instruction_sets", instruction_sets);
   module.def(
-      "attention",
-      [](LaunchFields launch, ProblemFields problem, bool strict, Addresses<7> operands) {
-        attention(unpack(launch), unpack(problem), with_addresses<Attention>(operands, strict));
+      "dropout",
+      [](LaunchFields launch, float rate, int64_t seed, int64_t count, Addresses<2> operands) {
+        dropout(unpack(launch), with_addresses<Dropout>(operands, rate, seed, count));
+      },
+      Unlocked());
+  module.attr("lstm_taped") = int{kLstmTaped};
+  module.attr("panel_vectors") = kPanelVectors;
+  module.def(
+      "lstm",
+      [](LaunchFields launch, ProblemFields problem, bool backward, Addresses<8> operands) {
+        lstm(unpack(launch), unpack(problem), with_addresses<Lstm>(operands), backward);
       },
       Unlocked());
 }

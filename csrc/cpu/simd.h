@@ -24,6 +24,7 @@ constexpr int kLanes = 4, kRegisters = 16;
 
 using Vec = float __attribute__((vector_size(4 * kLanes), may_alias));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 
 #define KT_UNROLL _Pragma("GCC unroll 16")
 
@@ -86,6 +87,13 @@ KT_INLINE Vec sum_each(const float* vectors) {
                      sum_each<Count / 2>(vectors + Count / 2 * kLanes),
                      std::make_integer_sequence<int, kLanes>{});
   }
+}
+
+KT_INLINE float total(Vec x) {
+  KT_UNROLL
+  for (int left = kLanes; left > 1; left /= 2)
+    x = sum_pairs(x, x, std::make_integer_sequence<int, kLanes>{});
+  return x[0];
 }
 
 // out[i] = the sum of the lanes of vector i. Reads `count` rounded up to kLanes vectors.

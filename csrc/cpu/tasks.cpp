@@ -2,7 +2,9 @@
 #include "tasks.h"
 
 #include "attention.h"
+#include "dropout.h"
 #include "hyper_scan.h"
+#include "lstm.h"
 #include "memory_scan.h"
 
 #define KT_QUOTE(name) #name
@@ -11,6 +13,6 @@
 namespace ktfast::KT_ISA {
 
 extern const Tasks tasks{KT_NAME(KT_ISA), kLanes,         memory_forward, memory_backward,
-                         hyper_forward,   hyper_backward, attend};
+                         hyper_forward,   hyper_backward, attention_forward, attention_backward, lstm_forward, lstm_backward, drop_row};
 
 }  // namespace ktfast::KT_ISA

@@ -14,31 +14,57 @@ struct ColumnShare {
   int part, first, last;
 };
 
-// The threads that run one student of the hypernetwork together, each on its own slots.
+// The threads that take each step together: on their own slots of the hypernetwork, or their own
+// units of the LSTM.
 class Team {
  public:
   int rank, size;
   struct Shared* shared;
   int64_t exchanges = 0;
 
+  // Returns once every member has called it.
+  void wait();
   // Replaces `values` by their sum over the team, in rank order, and waits for every member.
   void sum(float* values, int count);
   static constexpr int kMaxExchange = 4 * kMaxSize;
 };
 
-// The operands of attention.h. Its Problem has windows as students, heads as slots, and a head's
-// width as dim.
-struct Attention {
-  int strict;                  // a step does not attend to itself
-  const float *keys, *values;  // [L, heads * width]
-  const float* rates;          // [heads]: how fast a score fades with distance
-  float* reads;                // forward writes them; backward is given their gradient
-  float *d_keys, *d_values;    // null for forward
-  float* d_rates;              // [windows, heads]
-};
 KT_INLINE int64_t attention_floats(int64_t steps, int pitch, int lanes) {
-  return 5 * steps * (pitch + lanes) + pitch * lanes;
+  return steps * (6 * pitch + 10 * lanes) + 2 * lanes * pitch;
 }
+
+constexpr int kDropoutRow = 4096;
+struct Dropout {
+  float rate;
+  int64_t seed, count;
+  const float* from;
+  float* to;
+};
+
+// PyTorch's order of the gates, and then the rest of what the tape has for each vector of units.
+enum LstmPart { kInput, kForget, kCandidate, kOutput, kKept, kSquashed, kLstmTaped };
+constexpr int kPanelVectors = 2;
+
+// The LSTM's Problem has d hidden units and no padding rows, and its P is d in whole panels. For
+// backward, all but the first two are the gradients of what they name.
+struct Lstm {
+  // The recurrent matrix, as [columns / panel, rows, panel]. For backward it is [4 * d, P]. For
+  // forward it is [d, 4 * P], with the four gates of each vector of units side by side.
+  const float* panels;
+  float* tape;                             // [L, kLstmTaped * P], or null for inference
+  float* gates;                            // [L, 4 * d]: the inputs' part, with the biases
+  float* before;                           // [L, d]: the hidden vector before each row
+  const float *given_hidden, *given_cell;  // [B, d]: the first state, or for backward the last
+  float *hidden, *cell;                    // [B, d]: the state at the other end
+};
+constexpr int kLstmPlanes = 10;  // of [students, P], which a team shares as `work`
+
+// Some students, longest first.
+struct Cohort {
+  const int64_t* students;
+  const Span* spans;
+  int count;
+};
 
 // Planes of N * P floats that one thread needs as `work`.
 constexpr int kMemoryBackwardPlanes = kCpuInterval / kTileSteps + 1;
@@ -55,7 +81,13 @@ struct Tasks {
                         int64_t student, Team&, float* work);
   void (*hyper_backward)(const Problem&, const HyperInputs&, const HyperGradients&, int64_t student,
                          Team&, float* work, float* products);
-  void (*attend)(const Problem&, const Attention&, int64_t window, int head, float* work);
+  void (*attention_forward)(const Problem&, const AttentionInputs&, int64_t window, int head,
+                            float* work);
+  void (*attention_backward)(const Problem&, const AttentionInputs&, const AttentionGradients&,
+                             int64_t window, int head, float* work);
+  void (*lstm_forward)(const Problem&, const Lstm&, Cohort, Team&, float* work);
+  void (*lstm_backward)(const Problem&, const Lstm&, Cohort, Team&, float* work);
+  void (*drop_row)(const Dropout&, int64_t row);
 };
 
 }  // namespace ktfast

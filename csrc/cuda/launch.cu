@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "attention.h"
 #include "hyper_matrices.h"
 #include "hyper_scan.h"
 #include "memory_scan.h"
@@ -105,6 +106,15 @@ void launch_backward(const Launch& launch, const Problem& problem, const HyperIn
   });
 }
 
+template <class... Rows>
+bool in_whole_quads(const Problem& problem, Rows... rows) {
+  return problem.dim % kQuad == 0 && (reinterpret_cast<uintptr_t>(rows) | ...) % sizeof(Quad) == 0;
+}
+
+int64_t attention_tasks(const Problem& problem) {
+  return problem.students * problem.slots * strips_of(problem);
+}
+
 }  // namespace
 
 int lanes(const Launch&) { return kWarpColumns; }
@@ -122,7 +132,7 @@ int half_pitch(int slots, int dim) {
 int shared_bytes(int slots, int dim) {
   const MemoryShape shape = memory_shape(slots, dim);
   return std::max({shape.forward_floats() * kFloat, shape.backward_floats() * kFloat,
-                   hyper_shared_bytes<float>(slots, dim), hyper_shared_bytes<Half>(slots, dim)});
+                   hyper_shared_bytes<float>(slots, dim), hyper_shared_bytes<Half>(slots, dim), kAttentionForwardBytes, kAttentionBackwardBytes});
 }
 
 void memory_forward(const Launch& launch, const Problem& problem, const MemoryInputs& in,
@@ -166,6 +176,23 @@ void hyper_backward(const Launch& launch, const Problem& problem, const HyperInp
 void hyper_backward(const Launch& launch, const Problem& problem, const HyperInputsOf<Half>& in,
                     const HyperGradients& grad) {
   launch_backward(launch, problem, in, grad);
+}
+
+// A part for each tile of queries in a window of twice the mean length, or of the padded length.
+void attention_forward(const Launch& launch, const Problem& problem, const AttentionInputs& in) {
+  if (problem.rows == 0) return;
+  const int parts = ceil_div(problem.rows * (problem.starts ? 2 : 1), problem.students * kSide);
+  launch_kernel(launch, attention_forward_kernel, attention_tasks(problem) * parts, kTileThreads,
+                kAttentionForwardBytes, problem, in, parts,
+                in_whole_quads(problem, in.queries, in.keys, in.values, in.reads));
+}
+
+void attention_backward(const Launch& launch, const Problem& problem, const AttentionInputs& in,
+                        const AttentionGradients& grad) {
+  launch_kernel(launch, attention_backward_kernel, attention_tasks(problem), kTileThreads,
+                kAttentionBackwardBytes, problem, in, grad,
+                in_whole_quads(problem, in.queries, in.keys, in.values, in.reads, grad.reads,
+                               grad.queries, grad.keys, grad.values));
 }
 
 }  // namespace ktfast

@@ -29,6 +29,8 @@ KT_DEVICE Quad operator*(float factor, Quad x) {
   return x;
 }
 
+KT_DEVICE float total(const Quad& x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+
 KT_DEVICE float dot(const Quad& x, const Quad& y) {
   float sum = 0;
   KT_EACH(c, kQuad) sum += x[c] * y[c];

@@ -6,7 +6,6 @@ It attends within windows of WINDOW answers. Its state is the embeddings of the 
 from typing import Any, ClassVar
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import embedding, softplus
 
@@ -38,9 +37,9 @@ class MonotonicLayer(nn.Module):
             )
             self.last_norm = nn.LayerNorm(dim)
 
-    def forward(self, x: Tensor, y: Tensor, windows: NDArray) -> Tensor:
-        rates = softplus(self.decay).flatten()
-        reads = monotonic_attention(self.key(x), self.value(y), rates, windows, self.strict)
+    def forward(self, x: Tensor, y: Tensor, lengths: Tensor) -> Tensor:
+        keys, rates = self.key(x), softplus(self.decay).flatten()
+        reads = monotonic_attention(keys, keys, self.value(y), rates, lengths, strict=self.strict)
         x = self.norm(x + self.dropout(self.output(reads)))
         if self.feed_forward is None:
             return x
@@ -105,7 +104,7 @@ class Akt(Model):
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         windows = Windows(batch, state, self.embed(batch))
         questions, answers = windows.rows.chunk(2, 1)
-        context = self.question_encoder(questions, questions, windows.lengths)
-        knowledge = self.knowledge_encoder(answers, answers, windows.lengths)
-        knowledge = self.retriever(context, knowledge, windows.lengths)
-        return self.head(torch.cat([knowledge, questions], 1))[windows.new, 0], windows.state
+        context = self.question_encoder(questions, questions, windows.counts)
+        knowledge = self.knowledge_encoder(answers, answers, windows.counts)
+        knowledge = self.retriever(context, knowledge, windows.counts)
+        return self.head(windows.own(torch.cat([knowledge, questions], 1)))[:, 0], windows.state

@@ -5,50 +5,38 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.linalg import vecdot
+from torch.nn.functional import embedding, linear
+from torch.nn.utils.rnn import PackedSequence
 
-from ktfast.arrays import ranges
 from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
+from ktfast.models.indices import together
 from ktfast.models.practice import Practice, Tally, log_bins
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.ops import precision
+from ktfast.ops.dropout import Dropout
+from ktfast.ops.kernels.backends import is_plain_cpu
+from ktfast.ops.lstm import arranged, lstm_scan
 
 GAP_BINS, COUNT_BINS = 24, 10
 
 
-def run_lstm(lstm: nn.LSTM, batch: Batch, inputs: Tensor, state: State) -> tuple[Tensor, State]:
-    """The hidden vector before each answer `[L, hidden]`, and the state after the last ones.
+def run_lstm(lstm: nn.LSTM, batch: Batch, inputs: Tensor, state: State) -> tuple[Tensor, ...]:
+    """The hidden vector before each answer `[L, hidden]`, then the last hidden vectors and cells.
 
-    The LSTM runs on full rectangles, from one student's end to the next's. On a CPU that is
-    several times faster than a PackedSequence, and it computes no padding.
+    This is one call of PyTorch's LSTM, on the rows in order of time and then longest student first.
     """
     order = np.argsort(-batch.lengths, kind="stable")
-    lengths, starts = batch.lengths[order], (np.cumsum(batch.lengths) - batch.lengths)[order]
-    widths = np.searchsorted(-lengths, -np.arange(lengths[0]))  # students still going at each step
-    by_time = starts[ranges(np.zeros_like(widths), widths)] + np.repeat(
-        np.arange(len(widths)), widths
-    )
-    sizes, steps = (each[::-1].tolist() for each in np.unique(widths, return_counts=True))
-    blocks = inputs[batch.tensor(by_time)].split(
-        [size * count for size, count in zip(sizes, steps, strict=True)]
-    )
-    hidden, cell = (state[name][batch.tensor(order)][None] for name in ("hidden", "cell"))
-    before: list[Tensor] = []
-    finished: list[Tensor] = []
-    for block, size, next_size in zip(blocks, sizes, [*sizes[1:], 0], strict=True):
-        start = hidden[:, :size].contiguous()
-        with precision.float32(block.device):
-            outputs, (hidden, cell) = lstm(
-                block.unflatten(0, (-1, size)), (start, cell[:, :size].contiguous())
-            )
-        before += [start[0], outputs[:-1].flatten(0, 1)]
-        finished.insert(0, torch.stack([hidden[0, next_size:], cell[0, next_size:]]))
-    hidden, cell = torch.cat(finished, 1)[:, batch.tensor(np.argsort(order))]
-    return nn.functional.embedding(batch.tensor(np.argsort(by_time)), torch.cat(before)), {
-        "hidden": hidden,
-        "cell": cell,
-    }
+    ranks, widths = np.argsort(order), np.bincount(batch.step)
+    places = (np.cumsum(widths) - widths)[batch.step] + ranks[batch.owner]
+    previous = np.where(batch.step > 0, len(order) + np.roll(places, 1), batch.owner)
+    by_time, sources, *sorting = together(batch, np.argsort(places), previous, order, ranks)
+    packed = PackedSequence(embedding(by_time, inputs), torch.from_numpy(widths), *sorting)
+    with precision.float32(inputs.device):
+        outputs, (hidden, cell) = lstm(packed, (state["hidden"][None], state["cell"][None]))
+    return embedding(sources, torch.cat([state["hidden"], outputs.data])), hidden[0], cell[0]
 
 
 class Recurrent(Model):
@@ -73,7 +61,7 @@ class Recurrent(Model):
         self.skill_output = id_table(sizes.skills, hidden + 1)
         self.shared_output = nn.Linear(hidden + bins, 1)
         self.lstm = nn.LSTM(dim + bins + described, hidden)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         if forgetting:  # scales the embedding and the hidden vector; starts as no change
             self.forget = nn.Parameter(torch.zeros(bins, dim + hidden))
 
@@ -96,21 +84,53 @@ class Recurrent(Model):
         on_skills = practice.mean(np.hstack([since_skill, count]))
         return batch.tensor(np.hstack([on_skills, since_answer])), state
 
+    def input_gates(self, *inputs: Tensor) -> Tensor:
+        """The inputs' part of the LSTM's gates. Kept apart, one-hot inputs need no gradient."""
+        lstm = self.lstm
+        weights = lstm.weight_ih_l0.split_with_sizes([each.shape[1] for each in inputs], 1)
+        gates = linear(inputs[0], weights[0], lstm.bias_ih_l0 + lstm.bias_hh_l0)
+        for each, weight in zip(inputs[1:], weights[1:], strict=True):
+            gates.addmm_(each, weight.T)
+        return gates
+
+    def panels(self) -> Tensor:
+        return arranged(self.lstm.weight_hh_l0)
+
+    def recur(self, batch: Batch, further: list[Tensor], state: State) -> tuple[Tensor, ...]:
+        """As `run_lstm`, on the embeddings and `further` inputs, led by any gaps and counts."""
+        is_fused = is_plain_cpu(state["hidden"]) and self.skill_value.dtype is torch.float32
+        if is_fused and not further:
+            gates = batch.per_outcome(self.skill_value, self.input_gates)
+        else:
+            value = batch.per_outcome(self.skill_value)  # (1)
+            if self.tally:
+                value = value.addcmul(value, further[0] @ self.forget[:, : value.shape[1]])  # (2)
+            if not is_fused:
+                return run_lstm(self.lstm, batch, torch.cat([value, *further], 1), state)
+            gates = self.input_gates(value, *further)
+        first, panels = (state["hidden"], state["cell"]), batch.once(self.panels)
+        return lstm_scan(gates, self.lstm.weight_hh_l0, *first, batch.counts, panels)
+
+    def output(self, own: Tensor) -> tuple[Tensor, Tensor]:
+        """A skill's weights and bias, with those that all skills share."""
+        shared, size = self.shared_output, self.lstm.hidden_size
+        weights, bias = own.split_with_sizes([size, 1], 1)
+        return weights + shared.weight[:, :size], bias + shared.bias
+
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        value = batch.per_outcome(self.skill_value)  # (1)
-        forgetting: list[Tensor] = []
+        further = self.describe(batch)
         tallied: State = {}
         if self.tally:
             features, tallied = self.gaps_and_counts(batch, state)
-            forgetting = [features]
-            on_input, on_output = (1 + features @ self.forget).tensor_split([value.shape[1]], 1)
-            value = value * on_input  # (2)
-        inputs = torch.cat([value, *forgetting, *self.describe(batch)], 1)
-        hidden, state = run_lstm(self.lstm, batch, inputs, state)  # (3)
-        hidden = self.dropout(hidden * on_output if self.tally else hidden)
-        own = batch.per_skills(self.skill_output)
-        shared = self.shared_output(torch.cat([hidden, *forgetting], 1))[:, 0]
-        return (hidden * own[:, :-1]).sum(1) + own[:, -1] + shared, state | tallied
+            further.insert(0, features)
+        before, hidden, cell = self.recur(batch, further, state)  # (3)
+        weights, bias = batch.per_skills(self.skill_output, self.output)
+        if self.tally:
+            size = before.shape[1]
+            before = before.addcmul(before, features @ self.forget[:, -size:])
+            bias = bias.addmm(features, self.shared_output.weight[:, size:].T)
+        logits = vecdot(self.dropout(before), weights) + bias[:, 0]
+        return logits, {"hidden": hidden, "cell": cell} | tallied
 
 
 class Dkt(Recurrent):

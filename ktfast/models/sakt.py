@@ -38,8 +38,8 @@ class Sakt(Model):
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         embedded = [batch.per_skills(self.exercise), batch.per_outcome(self.interaction)]
         windows = Windows(batch, state, torch.cat(embedded, 1))
-        buckets = Buckets(windows.lengths, batch.device)
+        buckets = Buckets(batch, windows.lengths)
         exercises, interactions = windows.rows.chunk(2, 1)
         interactions = interactions + embedding(buckets.steps, self.position)
         knowledge = self.block(exercises, interactions, buckets)
-        return self.prediction(knowledge)[windows.new, 0], windows.state
+        return self.prediction(windows.own(knowledge))[:, 0], windows.state

@@ -69,11 +69,11 @@ class SimpleKt(Model):
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         windows = Windows(batch, state, self.embed(batch))
-        buckets = Buckets(windows.lengths, batch.device)
+        buckets = Buckets(batch, windows.lengths)
         questions, interactions = windows.rows.chunk(2, 1)
         position = embedding(buckets.steps, self.position)
         knowledge = questions + position
         interactions = interactions + position
         for block in self.blocks:
             knowledge = block(knowledge, interactions, buckets)
-        return self.head(torch.cat([knowledge, questions], 1))[windows.new, 0], windows.state
+        return self.head(windows.own(torch.cat([knowledge, questions], 1)))[:, 0], windows.state

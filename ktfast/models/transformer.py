@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding
 
 from ktfast.arrays import ranges
-from ktfast.models.batch import to_device
+from ktfast.models.batch import Batch
+from ktfast.models.indices import together
 from ktfast.models.windows import check_heads
 from ktfast.ops.dropout import Dropout
 
@@ -21,7 +22,7 @@ class Buckets:
         steps: Each row's place in its window.
     """
 
-    def __init__(self, lengths: NDArray, device: torch.device) -> None:
+    def __init__(self, batch: Batch, lengths: NDArray) -> None:
         starts = np.cumsum(lengths) - lengths
         bucket = -(-lengths // BUCKET)
         grids: list[NDArray] = []
@@ -34,9 +35,9 @@ class Buckets:
             # A window's last row pads it, where only other padding can attend to it.
             grids.append(starts[own, None] + np.minimum(steps, lengths[own, None] - 1))
         self.shapes = [grid.shape for grid in grids]
-        self.rows = to_device(np.concatenate(grids, axis=None), device)
-        self.places = to_device(places, device)
-        self.steps = to_device(ranges(np.zeros_like(lengths), lengths), device)
+        self.rows, self.places, self.steps = together(
+            batch, np.concatenate(grids, axis=None), places, ranges(np.zeros_like(lengths), lengths)
+        )
 
     def deal(self, rows: Tensor, heads: int) -> list[Tensor]:
         """`[R, heads * width]` to a `[windows, heads, steps, width]` for each bucket."""

@@ -2,9 +2,11 @@
 
 import numpy as np
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from ktfast.arrays import cut, ranges
 from ktfast.models.batch import Batch
+from ktfast.models.indices import together
 from ktfast.models.state import State
 
 WINDOW = 200
@@ -16,7 +18,7 @@ class Windows:
     Attributes:
         rows: `[R, D]`, window after window.
         lengths: The number of rows in each window.
-        new: `[L]`: which rows are the batch's own.
+        counts: The same, as a tensor on the batch's device.
         state: The state after the batch.
     """
 
@@ -25,19 +27,26 @@ class Windows:
         totals = held + batch.lengths
         starts = np.cumsum(totals) - totals
         slots = np.arange(len(held)) * WINDOW  # where each student's window starts in the state
-        self.new = batch.tensor(ranges(starts + held, batch.lengths))
-        if held.any():
-            earlier = state["window"].flatten(0, 1)[batch.tensor(ranges(slots, held))]
-            rows = rows.new_zeros(int(totals.sum()), rows.shape[1]).index_put((self.new,), rows)
-            rows = rows.index_put((batch.tensor(ranges(starts, held)),), earlier)
-        self.rows = rows
-        self.lengths = cut(totals, WINDOW)[2]
-
         left = totals % WINDOW
+        self.lengths = cut(totals, WINDOW)[2]
+        self._holds_earlier = held.any()
+        indices = [self.lengths, ranges(starts + totals - left, left), ranges(slots, left)]
+        if self._holds_earlier:
+            indices += ranges(starts + held, batch.lengths), ranges(starts, held), ranges(slots, held)
+        self.counts, still_open, in_state, *placing = together(batch, *indices)
+        if self._holds_earlier:
+            self._new, earlier, from_state = placing
+            rows = rows.new_zeros(int(totals.sum()), rows.shape[1]).index_put((self._new,), rows)
+            rows = rows.index_put((earlier,), state["window"].flatten(0, 1)[from_state])
+        self.rows = rows
+
         window = rows.new_zeros(state["window"].shape)
-        kept = rows.detach()[batch.tensor(ranges(starts + totals - left, left))]
-        window.view(-1, rows.shape[1])[batch.tensor(ranges(slots, left))] = kept
+        window.view(-1, rows.shape[1])[in_state] = rows.detach()[still_open]
         self.state = {"window": window}
+
+    def own(self, rows: Tensor) -> Tensor:
+        """Of `[R, D]`, the L rows that are the batch's own."""
+        return embedding(self._new, rows) if self._holds_earlier else rows
 
 
 def empty_window(table: Tensor) -> State:

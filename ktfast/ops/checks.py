@@ -13,6 +13,7 @@ from ktfast.ops.reference import HyperParameters
 MAX_SIZE, MAX_ROUNDS, MAX_LAGS = 256, 8, 5
 _ALWAYS = HyperParameters._fields[:-2]  # the last two are for lags
 _IS_BIAS = [name.endswith("bias") for name in _ALWAYS[2:]]
+_MOST_SHARE = 1 - 2**-24  # any more is 1 in float32
 _SINGLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -45,14 +46,27 @@ def floating(op: str, name: str, value: object, ndim: int | None = None) -> None
         raise ValueError(f"{op}: {name} must have {ndim} dimensions; got {list(value.shape)}")
 
 
-def like(op: str, name: str, value: Any, weights: Tensor, *shapes: tuple[int, ...]) -> None:
-    """`value` has one of the shapes, and goes with `weights`."""
-    if not isinstance(value, Tensor) or value.dtype is not weights.dtype:
+def share(op: str, name: str, value: object) -> None:
+    if not isinstance(value, (float, Real)):
+        raise TypeError(f"{op}: {name} must be a number; got {value!r}")
+    if not 0 <= float(value) <= _MOST_SHARE:
+        raise ValueError(f"{op}: {name} must be from 0 to under 1; got {value}")
+
+
+def _beside(op: str, name: str, value: Tensor, first: Tensor, of: str) -> None:
+    if value.device != first.device:
+        raise ValueError(f"{op}: {name} is on {value.device}, but {of} is on {first.device}")
+
+
+def like(
+    op: str, name: str, value: Any, first: Tensor, *shapes: tuple[int, ...], of: str = "weights"
+) -> None:
+    """`value` has one of the shapes, and goes with the `first` argument, whose name is `of`."""
+    if not isinstance(value, Tensor) or value.dtype is not first.dtype:
         floating(op, name, value)
-        if torch.float64 in (value.dtype, weights.dtype):
-            raise TypeError(f"{op}: {name} is {value.dtype}, but weights is {weights.dtype}")
-    if value.device != weights.device:
-        raise ValueError(f"{op}: {name} is on {value.device}, but weights is on {weights.device}")
+        if torch.float64 in (value.dtype, first.dtype):
+            raise TypeError(f"{op}: {name} is {value.dtype}, but {of} is {first.dtype}")
+    _beside(op, name, value, first, of)
     for shape in shapes:
         if value.ndim == len(shape) and value.shape == shape:
             return
@@ -73,21 +87,47 @@ def sizes(
         raise ValueError(f"{op}: weights must have 1 to {MAX_SIZE} slots; got {slots}")
     if not 1 <= dim <= MAX_SIZE:
         raise ValueError(f"{op}: {name} must have 1 to {MAX_SIZE} columns; got {dim}")
+    return _students(op, lengths, weights, "weights"), slots, dim
+
+
+def _students(op: str, lengths: Tensor | None, first: Tensor, of: str) -> int:
+    """Checks `lengths` against the rows of the `first` argument, and returns B."""
+    rows, packed = first.shape[0], first.ndim == 2
     if lengths is None and not packed:
-        return rows[0], slots, dim
+        return rows
     if not isinstance(lengths, Tensor) or lengths.dtype not in (torch.int64, torch.int32):
         got = lengths.dtype if isinstance(lengths, Tensor) else type(lengths).__name__
         raise TypeError(f"{op}: lengths must be an int64 or int32 tensor; got {got}")
-    if lengths.ndim != 1 or not (packed or lengths.shape[0] == rows[0]):
-        expected = "B" if packed else rows[0]
+    if lengths.ndim != 1 or not (packed or lengths.shape[0] == rows):
+        expected = "B" if packed else rows
         raise ValueError(f"{op}: lengths must have shape [{expected}]; got {list(lengths.shape)}")
-    if not lengths.is_cpu and lengths.device != weights.device:
-        raise ValueError(
-            f"{op}: lengths is on {lengths.device}, but weights is on {weights.device}"
-        )
-    if packed and lengths.shape[0] == 0 and rows[0] != 0:
-        raise ValueError(f"{op}: lengths is empty, but there are {rows[0]} rows")
-    return lengths.shape[0], slots, dim
+    if not lengths.is_cpu:
+        _beside(op, "lengths", lengths, first, of)
+    if packed and lengths.shape[0] == 0 and rows != 0:
+        raise ValueError(f"{op}: lengths is empty, but there are {rows} rows")
+    return lengths.shape[0]
+
+
+def attention(
+    op: str, queries: Tensor, keys: Tensor, values: Tensor, rates: Tensor, lengths: Tensor | None
+) -> None:
+    floating(op, "queries", queries)
+    if queries.ndim not in (2, 3):
+        raise ValueError(f"{op}: queries must have 2 or 3 dimensions; got {list(queries.shape)}")
+    like(op, "keys", keys, queries, queries.shape, of="queries")
+    like(op, "values", values, queries, queries.shape, of="queries")
+    floating(op, "rates", rates)
+    heads, dim = rates.shape[-1] if rates.ndim else 1, queries.shape[-1]
+    like(op, "rates", rates, queries, (heads,), (*queries.shape[:-1], heads), of="queries")
+    if not 1 <= heads <= dim or dim % heads:
+        raise ValueError(f"{op}: rates has {heads} heads, which must divide the {dim} columns")
+    _students(op, lengths, queries, "queries")
+
+
+def seed(op: str, value: object, queries: Tensor) -> None:
+    if not isinstance(value, Tensor) or value.dtype is not torch.int64 or value.ndim:
+        raise TypeError(f"{op}: seed must be an int64 tensor of no dimensions; got {value!r}")
+    _beside(op, "seed", value, queries, "queries")
 
 
 def length_values(op: str, lengths: Tensor, rows: Sequence[int]) -> list[int]:

@@ -1,38 +1,47 @@
-"""Dropout, whose random numbers PyTorch draws one at a time on a CPU."""
+"""Dropout, whose random numbers PyTorch draws one at a time on a CPU, and whose mask it stores."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from ktfast.ops import derivatives
-from ktfast.ops.kernels import backends
+from ktfast.ops.kernels import backends, library
 
-FEWEST_DROPPED = 1 << 14  # to repay the fixed cost of a call
+FEWEST_DROPPED = 1 << 13  # to repay the fixed cost of a call
 
 
-def _is_plain(x: Tensor) -> bool:
-    return (
-        not torch.compiler.is_compiling()
-        and type(x) is Tensor
-        and x.is_cpu
-        and x.dtype is torch.float32
-        and not torch.is_autocast_enabled("cpu")
-        and not derivatives.are_transformed()
-    )
+def _drop(x: Tensor, rate: float, seed: int) -> Tensor:
+    backend, x = backends.backend_for(x.device), x.contiguous()
+    dropped = backend.empty(x.shape)
+    addresses = backend.address(x, x.shape), backend.address(dropped, x.shape)
+    backend.run("dropout", backend.launch(), rate, seed, x.numel(), addresses)
+    return dropped
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    ctx.settings = inputs[1:]
+
+
+def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    return _op(grad, *ctx.settings), None, None
+
+
+_op = library.define(
+    "dropout", ["Tensor x", "float rate", "int seed"], 1, _drop, lambda x, *_: x.new_empty(x.shape)
+)
+torch.library.register_autograd(_op, _differentiate, setup_context=_save, lib=library.LIBRARY)
 
 
 class Dropout(nn.Dropout):
-    """Follows PyTorch's seed. The rate is rounded to a multiple of 2 ** -16."""
+    """Follows PyTorch's seed. On a CPU, backward draws the mask again."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not (
             self.training
             and 0 < self.p < 0.99
-            and _is_plain(input)
+            and backends.is_plain_cpu(input)
             and input.numel() >= FEWEST_DROPPED
         ):
             return super().forward(input)
-        words = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(input.numel() // 4 + 1)
-        kept = words.view(np.uint16)[: input.numel()].reshape(input.shape) >= round(self.p * 2**16)
-        scales = backends.backend_for(input.device).empty(input.shape)
-        return input * scales.copy_(torch.from_numpy(kept.view(np.uint8))).div_(1 - self.p)
+        return _op(input, self.p, int(torch.randint(1 << 32, (), device="cpu")))

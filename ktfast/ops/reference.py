@@ -1,10 +1,10 @@
-"""Both recurrences in plain PyTorch: the definition that the kernels are tested against.
+"""The ops in plain PyTorch: the definition that the kernels are tested against.
 
 Equation numbers are those of Tsutsumi, Guo, Kinoshita and Ueno (IEEE TLT, 2024).
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -111,6 +111,18 @@ def _scan(
     return torch.stack(reads, 1), state
 
 
+def _unpacked(rows: Sequence[Tensor], lengths: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Packed rows as `[B, T, ...]`, and which of those are not padding."""
+    steps = torch.arange(max(lengths.tolist(), default=0), device=rows[0].device)
+    live = steps < lengths.to(steps.device)[:, None]
+    return [row.new_zeros(*live.shape, row.shape[-1]).index_put((live,), row) for row in rows], live
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager:
+    can_autocast = torch.amp.is_autocast_available(device.type)
+    return torch.autocast(device.type, enabled=False) if can_autocast else nullcontext()
+
+
 def in_either_layout(
     scan: Callable[..., tuple[Tensor, Tensor]],
     rows: Sequence[Tensor],
@@ -118,13 +130,10 @@ def in_either_layout(
     lengths: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """`scan(*rows, state, lengths=lengths)` at full precision, for padded or packed rows."""
-    device, packed = state.device, rows[0].ndim == 2
+    packed = rows[0].ndim == 2
     if packed and lengths is not None:
-        steps = torch.arange(max(lengths.tolist(), default=0), device=device)
-        live = steps < lengths.to(device)[:, None]
-        rows = [row.new_zeros(*live.shape, row.shape[-1]).index_put((live,), row) for row in rows]
-    can_autocast = torch.amp.is_autocast_available(device.type)
-    with torch.autocast(device.type, enabled=False) if can_autocast else nullcontext():
+        rows, live = _unpacked(rows, lengths)
+    with _without_autocast(state.device):
         reads, state = scan(*rows, state, lengths=lengths)
     return reads[live] if packed else reads, state
 
@@ -150,3 +159,82 @@ def hyper_scan(
         state = with_lags(state, lags_of(parameters)).expand(len(weights), -1, -1, -1)
     step = partial(hyper_step, p=parameters, rounds=rounds, deltas=deltas)
     return _scan(step, (weights, values), state, lengths)
+
+
+def lstm_scan(
+    gates: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor, lengths: Tensor
+) -> tuple[Tensor, ...]:
+    """An LSTM, given the inputs' part of its gates `[L, 4 * d]` and its recurrent matrix.
+
+    Returns the hidden vector before each row, and each student's last hidden vector and cell.
+    """
+
+    def step(state: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, cell = state.unbind(1)
+        enter, forget, candidate, leave = (gates + linear(hidden, weight)).chunk(4, 1)
+        cell = forget.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
+        return hidden, torch.stack([leave.sigmoid() * cell.tanh(), cell], 1)
+
+    rows, live = _unpacked([gates], lengths)
+    before, state = _scan(step, rows, torch.stack([hidden, cell], 1), lengths)
+    return before[live], *state.unbind(1)
+
+
+def kept(rows: Tensor, columns: Tensor, dropout: float, seed: Tensor) -> Tensor:
+    """Whether dropout keeps each place of a mask: a hash of its row, its column and the seed."""
+
+    def scramble(x: Tensor) -> Tensor:
+        x = x % 2**32
+        x = (x ^ x >> 16) * 0x21F0AAAD % 2**32
+        x = (x ^ x >> 15) * 0x735A2D97 % 2**32
+        return x ^ x >> 15
+
+    threshold = (torch.tensor(dropout, dtype=torch.float32, device="cpu") * 2**24).long()
+    return scramble(scramble(scramble(rows) + seed) + columns) >> 8 >= threshold
+
+
+def monotonic_attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    rates: Tensor,
+    lengths: Tensor | None = None,
+    *,
+    strict: bool = False,
+    dropout: float = 0.0,
+    floor: float = 0.0,
+    seed: Tensor | None = None,
+) -> Tensor:
+    """`ktfast.ops.monotonic_attention`, on whole `[B, heads, T, T]` arrays."""
+    device, packed = queries.device, queries.ndim == 2
+    rates = rates.expand(*queries.shape[:-1], -1)
+    numbers = torch.arange(rates.numel(), device=device).view(rates.shape)
+    rows = [queries, keys, values, rates, numbers]
+    if lengths is not None and packed:
+        rows, live = _unpacked(rows, lengths)
+    elif lengths is not None:
+        live = torch.arange(queries.shape[1], device=device) < lengths.to(device)[:, None]
+        rows = [row.where(live[..., None], 0) for row in rows]
+    queries, keys, values, rates, numbers = (
+        row.unflatten(2, (rates.shape[-1], -1)).transpose(1, 2) for row in rows
+    )
+    steps = torch.arange(keys.shape[2], device=device)
+    behind = steps[:, None] - steps
+    visible = behind >= int(strict)
+
+    def softmax(scores: Tensor) -> Tensor:
+        return scores.where(visible, -1e30).softmax(-1) * visible
+
+    with _without_autocast(device):
+        scores = queries @ keys.mT / keys.shape[3] ** 0.5
+        # (13), summed from the end so that small shares stay accurate
+        later = pad(softmax(scores.detach()).flip(-1).cumsum(-1).flip(-1), (0, 1))[..., 1:]
+        fading = (-rates * (later * behind).sqrt()).exp().clamp(min=floor)  # (12)
+        weights = softmax(scores * fading)  # (11)
+        if dropout:
+            seed = torch.randint(1 << 32, (), device=device) if seed is None else seed
+            weights = weights * kept(numbers, steps, dropout, seed) / (1 - dropout)
+        reads = (weights @ values).transpose(1, 2).flatten(2)
+    if lengths is None:
+        return reads
+    return reads[live] if packed else reads.where(live[..., None], 0)

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from ktfast import ops
 from ktfast.ops.accuracy import HALF_TOLERANCE, TOLERANCE, relative_error
+
+
+def _leading(lengths: tuple[int, ...], packed: bool) -> tuple[int, ...]:
+    return (sum(lengths),) if packed else (len(lengths), max(lengths, default=0))
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Case:
             return torch.randn(shape, generator=generator)
 
         students, slots, dim = len(self.lengths), self.slots, self.dim
-        rows = (sum(self.lengths),) if self.packed else (students, max(self.lengths, default=0))
+        rows = _leading(self.lengths, self.packed)
         owners = (
             () if self.shared else (students,) if self.rounds is None else (students, self.lags + 1)
         )
@@ -76,22 +80,67 @@ class Case:
             )
 
 
+@dataclass(frozen=True)
+class AttentionCase:
+    """A random problem for the monotonic attention."""
+
+    lengths: tuple[int, ...]
+    heads: int
+    width: int
+    packed: bool = False
+    strict: bool = False
+    dropout: float = 0.0
+    floor: float = 0.0
+    tied: bool = False  # the keys are the queries too, and each head has one rate
+    spread: float = 1.0  # of the queries and the keys
+    half: ClassVar[bool] = False
+    tolerance: ClassVar[float] = TOLERANCE
+
+    def inputs(self, seed: int = 0) -> dict[str, Tensor]:
+        generator = torch.Generator().manual_seed(seed)
+        rows = _leading(self.lengths, self.packed)
+        queries, keys, values = torch.randn(3, *rows, self.heads * self.width, generator=generator)
+        rates = torch.rand(*(() if self.tied else rows), self.heads, generator=generator)
+        inputs = {"keys": self.spread * keys, "values": values, "rates": rates}
+        return inputs if self.tied else inputs | {"queries": self.spread * queries}
+
+    def run(self, inputs: dict[str, Tensor], lengths: Tensor | None = None) -> tuple[Tensor]:
+        reads = ops.monotonic_attention(
+            inputs["keys" if self.tied else "queries"],
+            inputs["keys"],
+            inputs["values"],
+            inputs["rates"],
+            torch.tensor(self.lengths, dtype=torch.int64) if lengths is None else lengths,
+            strict=self.strict,
+            dropout=self.dropout,
+            floor=self.floor,
+            seed=torch.tensor(7).to(inputs["keys"].device),
+        )
+        return (reads,)
+
+
+# Between them they take every path of the attention's kernels.
+ATTENTION_CASES = [
+    AttentionCase((70, 0, 1, 33), 2, 32, packed=True, strict=True, tied=True),
+    AttentionCase((5, 40), 2, 37, dropout=0.2, floor=0.1),
+]
+
+
 def differentiate(
-    run: Callable[[dict[str, Tensor]], tuple[Tensor, Tensor]], inputs: dict[str, Tensor]
+    run: Callable[[dict[str, Tensor]], tuple[Tensor, ...]], inputs: dict[str, Tensor]
 ) -> dict[str, Tensor]:
-    """Both outputs, and every input's gradient for a fixed random loss."""
+    """The reads and any state, and every input's gradient for a fixed random loss."""
     leaves = {name: tensor.detach().requires_grad_() for name, tensor in inputs.items()}
-    reads, state = run(leaves)
+    outputs = run(leaves)
     generator = torch.Generator().manual_seed(1)
-    seeds = [torch.randn(each.shape, generator=generator).to(each) for each in (reads, state)]
-    grads = torch.autograd.grad((reads, state), [*leaves.values()], seeds, materialize_grads=True)
-    return {"reads": reads.detach(), "last state": state.detach()} | dict(
-        zip(leaves, grads, strict=True)
-    )
+    seeds = [torch.randn(each.shape, generator=generator).to(each) for each in outputs]
+    grads = torch.autograd.grad(outputs, [*leaves.values()], seeds, materialize_grads=True)
+    named = zip(("reads", "last state"), map(Tensor.detach, outputs), strict=False)
+    return dict(named) | dict(zip(leaves, grads, strict=True))
 
 
 def errors(
-    case: Case, device: torch.device, inputs: dict[str, Tensor] | None = None
+    case: Case | AttentionCase, device: torch.device, inputs: dict[str, Tensor] | None = None
 ) -> dict[str, float]:
     inputs = inputs or case.inputs()
     expected = differentiate(case.run, {name: each.double() for name, each in inputs.items()})

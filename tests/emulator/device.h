@@ -128,6 +128,9 @@ inline int thread_index() { return emulator::block.current; }
 inline int thread_count() { return emulator::block.threads; }
 inline int64_t block_index() { return emulator::block.index; }
 inline char* shared_memory() { return emulator::block.shared.get(); }
+inline float exponential(float x) { return std::exp(x); }
+inline float square_root(float x) { return std::sqrt(x); }
+inline float reciprocal(float x) { return 1 / x; }
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 inline int afresh(int x) { return x; }
 inline int64_t afresh(int64_t x) { return x; }

@@ -104,15 +104,20 @@ def test_a_large_set_of_skills_does_not_widen_the_others(answers):
         torch.testing.assert_close(means[row], table[own].mean(0))
 
 
-def test_the_staged_lstm_equals_one_run_for_each_student(answers):
+@pytest.mark.parametrize("kind", [dkt.Dkt, dkt.DktForget])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # fused, and as on a GPU
+def test_the_packed_lstm_equals_one_run_for_each_student(answers, kind, dtype):
     batch = whole_batch(answers.iloc[np.r_[0:3, 24:31, 48:49, 72:79]])
-    lstm, inputs = torch.nn.LSTM(3, 5), torch.randn(len(batch), 3)
-    start = {"hidden": torch.randn(4, 5), "cell": torch.randn(4, 5)}
-    before, state = dkt.run_lstm(lstm, batch, inputs, start)
+    model = kind(Sizes(5, 1), hidden=5, dim=3).to(dtype)
+    further = [torch.randn(len(batch), len(model.forget), dtype=dtype)] if model.tally else []
+    inputs = torch.cat([batch.per_outcome(model.skill_value), *further], 1)
+    start = {name: torch.randn(4, 5, dtype=dtype) for name in ("hidden", "cell")}
+    before, *last = model.recur(batch, further, start)
     for i, rows in enumerate(torch.arange(len(batch)).split(batch.lengths.tolist())):
-        outputs, (hidden, cell) = lstm(inputs[rows], (start["hidden"][[i]], start["cell"][[i]]))
-        torch.testing.assert_close(before[rows], torch.cat([start["hidden"][[i]], outputs[:-1]]))
-        torch.testing.assert_close((state["hidden"][i], state["cell"][i]), (hidden[0], cell[0]))
+        first = start["hidden"][[i]], start["cell"][[i]]
+        outputs, expected = model.lstm(inputs[rows], first)
+        torch.testing.assert_close(before[rows], torch.cat([first[0], outputs[:-1]]))
+        torch.testing.assert_close([each[[i]] for each in last], expected)
 
 
 @pytest.mark.parametrize(("measures", "unit"), [(("time",), 10), ((), 1)])

@@ -1,78 +1,77 @@
-import numpy as np
+"""Every build of the attention's kernels against float64. The emulator runs this file too."""
+
+from dataclasses import replace
+
 import pytest
 import torch
 
-from ktfast.ops import attention
-from ktfast.ops.accuracy import relative_error
+from ktfast import ops
+from ktfast.ops.accuracy import TOLERANCE
+from ktfast.ops.verify import ATTENTION_CASES, AttentionCase, differentiate, errors
+
+CASES = [
+    *ATTENTION_CASES,
+    AttentionCase((200, 17, 16, 2), 1, 16, packed=True, dropout=0.5, strict=True),
+    AttentionCase((9, 33, 0), 3, 1, tied=True),
+    AttentionCase((34,), 1, 72, strict=True),
+    AttentionCase((32, 32), 2, 8, packed=True, floor=1e-5),
+    AttentionCase((70,), 1, 5, tied=True, spread=4),
+    AttentionCase((1,), 1, 4, strict=True),
+    AttentionCase((0, 0), 2, 4),
+    AttentionCase((0, 0), 2, 4, packed=True),
+    AttentionCase((), 2, 4),
+]
+PADDED = AttentionCase((35, 3, 0), 2, 4, dropout=0.3)
 
 
-def one_step_at_a_time(keys, values, rates, lengths, strict):
-    """(11) to (13), as they are written."""
-    keys, values = (each.unflatten(1, (len(rates), -1)) for each in (keys, values))
-    reads = []
-    for start, length in zip(np.cumsum(lengths) - lengths, lengths, strict=True):
-        for now in range(start, start + length):
-            seen = torch.arange(start, now + 1 - strict)
-            scores = (keys[seen] * keys[now]).sum(-1) / keys.shape[2] ** 0.5
-            later = (seen[:, None] < seen).double() @ scores.detach().softmax(0)
-            distance = (later * (now - seen)[:, None]).sqrt()
-            weights = (scores * (-rates * distance).exp()).softmax(0)
-            reads.append((weights[..., None] * values[seen]).sum(0).flatten())
-    return torch.stack(reads)
+def name(case):
+    return f"{'+'.join(map(str, case.lengths))}-{case.heads}x{case.width}-{case.packed}"
 
 
-def results(run, tensors, lengths, strict, like):
-    *inputs, seed = (each.to(like).requires_grad_() for each in tensors)
-    reads = run(*inputs, np.array(lengths), strict)
-    return [each.cpu() for each in (reads, *torch.autograd.grad(reads, inputs, seed))]
+def on(device, case):
+    return {name: each.to(device) for name, each in case.inputs().items()}
 
 
-def draw(lengths, heads, width, spread=1.0):
-    torch.manual_seed(0)
-    keys, values, seed = torch.randn(3, heads * width, sum(lengths)).mT
-    return spread * keys, values, torch.rand(heads), seed
+def assert_equal(found, expected):
+    assert all(torch.equal(found[name], expected[name]) for name in expected)
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_the_reference_follows_the_equations(strict):
-    lengths = [3, 61, 1, 25, 26]
-    tensors, like = draw(lengths, 2, 3), torch.zeros(0, dtype=torch.float64)
-    found, expected = (
-        results(run, tensors, lengths, strict, like)
-        for run in (attention.reference, one_step_at_a_time)
-    )
-    assert max(map(relative_error, found, expected)) < 1e-12
+@pytest.mark.parametrize("case", CASES, ids=name)
+def test_attention_matches_reference(case, device):
+    found = errors(case, device)
+    assert max(found.values()) <= TOLERANCE, found
 
 
-@pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize(
-    ("lengths", "heads", "width", "spread"),
-    [
-        ([200, 1, 17, 16, 2], 4, 16, 1),
-        ([5, 33], 3, 1, 1),
-        ([47, 200], 1, 37, 0.3),
-        ([9] * 40, 8, 8, 1),
-        ([70], 2, 5, 4),
-    ],
-)
-def test_attention_matches_float64(lengths, heads, width, spread, strict, device, set_threads):
-    tensors = draw(lengths, heads, width, spread)
-    expected = results(attention.reference, tensors, lengths, strict, torch.zeros(0).double())
-    runs = []
-    for threads in 1, 3:
-        set_threads(threads)
-        like = torch.zeros(0, device=device)
-        runs.append(results(attention.monotonic_attention, tensors, lengths, strict, like))
-    assert all(relative_error(*pair) < 1e-4 for pair in zip(runs[0], expected, strict=True))
-    assert device.type != "cpu" or all(map(torch.equal, *runs))
+def test_padding_layout_and_threads_change_nothing(device, set_threads):
+    inputs = on(device, PADDED)
+    set_threads(1)
+    expected = differentiate(PADDED.run, inputs)
+    live = (torch.arange(35) < torch.tensor(PADDED.lengths)[:, None]).to(device)[..., None]
+    spoilt = {name: each.where(live, torch.nan) for name, each in inputs.items()}
+    spoilt["keys"] = spoilt["keys"].mT.contiguous().mT
+    shifted = torch.cat([spoilt["values"].new_zeros(1), spoilt["values"].flatten()])
+    spoilt["values"] = shifted[1:].view_as(inputs["values"])  # no longer aligned
+    set_threads(3)
+    lengths = torch.tensor(PADDED.lengths, dtype=torch.int32, device=device)
+    assert_equal(differentiate(lambda named: PADDED.run(named, lengths), spoilt), expected)
 
 
 def test_a_strict_step_is_blind_to_its_own_and_later_values(device):
-    keys, values, rates, _ = (each.to(device) for each in draw([40], 2, 8))
-    changed = torch.cat([values[:21], values[21:] + 1e30])
-    reads = [
-        attention.monotonic_attention(keys, each, rates, np.array([40]), True)
-        for each in (values, changed)
-    ]
-    assert torch.equal(reads[0][:22], reads[1][:22]) and not reads[0][0].any()
-    assert (reads[0][22] != reads[1][22]).all()
+    case = AttentionCase((40,), 2, 8, packed=True, strict=True)
+    inputs = on(device, case)
+    changed = torch.cat([inputs["values"][:21], inputs["values"][21:] + 1e30])
+    (usual,), (other,) = case.run(inputs), case.run(inputs | {"values": changed})
+    assert torch.equal(usual[:22], other[:22]) and not usual[0].any()
+    assert (usual[22] != other[22]).all()
+
+
+def test_dropout_follows_pytorchs_seed(device):
+    keys, values, rates = on(device, replace(PADDED, tied=True)).values()
+
+    def attend():
+        return ops.monotonic_attention(keys, keys, values, rates, dropout=0.3)
+
+    torch.manual_seed(0)
+    first, second = attend(), attend()
+    torch.manual_seed(0)
+    assert torch.equal(attend(), first) and not torch.equal(first, second)

@@ -81,7 +81,7 @@ KERNEL_TESTS = (
     "-s",
     "-p",
     "no:cacheprovider",
-    *(Path(__file__).with_name(f"test_{each}.py") for each in ("kernels", "tensor_cores")),
+    *(Path(__file__).with_name(f"test_{each}.py") for each in ("kernels", "tensor_cores", "attention")),
 )
 FIRST_USE = Path(__file__).with_name("test_first_use.py")
 SCRIPT = """
@@ -178,7 +178,7 @@ def test_sm_75_has_no_spills(tmp_path):
     frames = re.findall(
         r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", report
     )
-    assert len(frames) == report.count("Compiling entry function") == 17
+    assert len(frames) == report.count("Compiling entry function") == 19
     assert set(frames) == {("0", "0", "0")}, report
     assert "smem" not in report  # all shared memory is dynamic, which the next test covers
 

@@ -1,12 +1,11 @@
 """Derivatives other than a plain backward pass: each equals the float64 reference's."""
 
-import numpy as np
 import pytest
 import torch
 from torch import func
 from torch.autograd import forward_ad, functional
 
-from ktfast.ops import attention
+from ktfast.ops import monotonic_attention
 from ktfast.ops.accuracy import relative_error
 from ktfast.ops.verify import Case
 
@@ -112,10 +111,10 @@ def test_inputs_that_depend_on_each_other():
 @pytest.mark.parametrize("derivative", ["jvp", "gradient-penalty", "hvp", "vmap-then-backward"])
 def test_attention(derivative):
     generator = torch.Generator().manual_seed(0)
-    inputs = {name: torch.randn(5, 4, generator=generator) for name in "ab"}
+    inputs = {name: torch.randn(5, 4, generator=generator) for name in "abc"}
 
     def run(named):
         rates = torch.tensor([0.5, 1.0]).to(named["a"])
-        return [attention.monotonic_attention(*named.values(), rates, np.array([3, 2]), False)]
+        return [monotonic_attention(*named.values(), rates, torch.tensor([3, 2]))]
 
     assert_agrees(derivative, *on_one_vector(run, inputs), "cpu")

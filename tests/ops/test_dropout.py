@@ -12,3 +12,10 @@ def test_dropout_has_its_rate_and_follows_the_seed():
     torch.manual_seed(0)
     assert torch.equal(layer(ones), first) and not torch.equal(first, second)
     assert layer.eval()(ones) is ones
+
+
+def test_backward_draws_the_same_mask(device, set_threads):
+    set_threads(3)
+    x = (1 + torch.rand(333, 301, device=device)).T.requires_grad_()
+    dropped = Dropout(0.4)(x)
+    torch.testing.assert_close(torch.autograd.grad(dropped, x, x)[0], dropped)

@@ -6,10 +6,11 @@ import torch
 from ktfast import ops
 from ktfast.ops.accuracy import TOLERANCE, relative_error
 from ktfast.ops.kernels import backends, first_use
-from ktfast.ops.verify import Case, differentiate, errors
+from ktfast.ops.verify import AttentionCase, Case, differentiate, errors
 
 MEMORY, HYPER = Case((3, 1), 4, 6), Case((3, 1), 4, 6, rounds=1, lags=1)
 HALF = Case((3, 1), 4, 6, rounds=1, lags=1, half=True)
+ATTENTION = AttentionCase((3, 1), 2, 4)
 
 
 @pytest.fixture(autouse=True)
@@ -51,9 +52,9 @@ def on(device, case):
 def test_each_path_is_checked_once_in_any_mode(mode, device, launched):
     random = torch.get_rng_state()
     with mode(), torch.autocast(device.type, torch.float16):
-        for case in 2 * [MEMORY, HYPER, HALF]:
+        for case in 2 * [MEMORY, HYPER, HALF, ATTENTION]:
             case.run(on(device, case))
-    paths = "memory", "hyper", "half_hyper"
+    paths = "memory", "hyper", "half_hyper", "attention"
     checked = [f"{path}_{each}" for path in paths for each in ("forward", "backward", "forward")]
     assert launched == checked + [f"{path}_forward" for path in paths]
     assert torch.equal(torch.get_rng_state(), random)
@@ -80,11 +81,11 @@ def test_nothing_is_checked_during_tracing(device, launched):
     assert "memory_backward" in launched
 
 
-@pytest.mark.parametrize("kernel", ["memory_forward", "hyper_backward"])
+@pytest.mark.parametrize("kernel", ["memory_forward", "hyper_backward", "attention_backward"])
 @pytest.mark.parametrize("failure", [None, RuntimeError("no kernel image is available")])
 def test_a_broken_float32_kernel_is_an_error(kernel, failure, device, launched):
     launched.broken[kernel] = failure
-    case = MEMORY if "memory" in kernel else HYPER
+    case = {"memory": MEMORY, "hyper": HYPER, "attention": ATTENTION}[kernel.split("_")[0]]
     with pytest.raises(RuntimeError, match=f"cannot run .*{failure or 'off by'}.*pip install"):
         case.run(on(device, case))
 

@@ -26,12 +26,20 @@ KT_DEVICE void warp_barrier() { __syncwarp(); }
 KT_DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
 KT_DEVICE float shuffle(float x, int lane) { return __shfl_sync(0xffffffffu, x, lane); }
 
-KT_DEVICE float sigmoid(float x) {
-  float power, result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.442695041f));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1.0f + power));
-  return result;
+// Each is one approximate instruction, good to about 2e-7.
+KT_DEVICE float exponential(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
+  return x;
 }
+KT_DEVICE float square_root(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+}
+KT_DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+}
+KT_DEVICE float sigmoid(float x) { return reciprocal(1.0f + exponential(-x)); }
 
 // x, from where the compiler cannot see. What follows from it is then worked out where it is used,
 // and not once before a loop, to sit in registers throughout.

@@ -11,6 +11,7 @@ from types import ModuleType
 import torch  # before the extension, so that both use PyTorch's OpenMP
 from torch import Tensor
 
+from ktfast.ops import derivatives
 from ktfast.ops.kernels import buffers
 
 if not importlib.util.find_spec("ktfast._cpu"):
@@ -126,6 +127,18 @@ def _best(device: torch.device) -> Backend:
 def has_kernels(device: torch.device) -> bool:
     # ROCm calls its devices "cuda" too.
     return device.type == "cpu" or (device.type == "cuda" and torch.version.hip is None)
+
+
+def is_plain_cpu(x: Tensor) -> bool:
+    """Whether a kernel that only the CPU has can stand in for PyTorch's own operation on `x`."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(x) is Tensor
+        and x.is_cpu
+        and x.dtype is torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and not derivatives.are_transformed()
+    )
 
 
 def describe(device: torch.device) -> str:

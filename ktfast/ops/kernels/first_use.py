@@ -6,7 +6,9 @@ nothing runs.
 
 import threading
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +16,7 @@ from torch import Tensor
 
 from ktfast.ops import derivatives
 from ktfast.ops.accuracy import HALF_TOLERANCE, TOLERANCE, relative_error
+from ktfast.ops.kernels.backends import Backend
 from ktfast.ops.kernels.kernel import Call, Kernel
 
 MARGIN = 20  # over the stated accuracy: this looks for faults, and must raise no false alarm
@@ -24,12 +27,16 @@ _passed: set[tuple[Any, ...]] = set()
 _one_at_a_time = threading.Lock()
 
 
-def passes(kernel: Kernel, call: Call) -> bool:
+def passes(
+    backend: Backend,
+    op: str,
+    sizes: tuple[int, ...],
+    largest_error: Callable[[], float],
+    half: bool = False,
+) -> bool:
     """False if the call needs tensor cores and they have failed. Any other failure raises."""
     global without_tensor_cores
-    backend = call.backend
-    half = kernel.on_tensor_cores(call.state, call.settings)
-    path = backend, kernel.name, call.state_shape[1:], half
+    path = backend, op, sizes, half
     with _one_at_a_time:
         if path in _passed:
             return True
@@ -37,11 +44,11 @@ def passes(kernel: Kernel, call: Call) -> bool:
             return False
         if backend.is_capturing():
             return True
-        fault = _fault(kernel, call, MARGIN * (HALF_TOLERANCE if half else TOLERANCE))
+        fault = _fault(largest_error, MARGIN * (HALF_TOLERANCE if half else TOLERANCE))
         if fault is None:
             _passed.add(path)
             return True
-        what = f"{kernel.name} at {call.slots} x {call.dim} on {backend.device}"
+        what = f"{op} at {' x '.join(map(str, sizes[-2:]))} on {backend.device}"
         if not half:
             raise RuntimeError(
                 f"ktfast cannot run {what}: {fault}. Run `pip install .` again on this machine, "
@@ -57,11 +64,11 @@ def passes(kernel: Kernel, call: Call) -> bool:
     return False
 
 
-def _fault(kernel: Kernel, call: Call, limit: float) -> str | None:
+def _fault(largest_error: Callable[[], float], limit: float) -> str | None:
     # A new thread has none of the caller's modes: autocast, no_grad, a default device and so on.
     with ThreadPoolExecutor(1) as thread:
         try:
-            error = thread.submit(_largest_error, kernel, call).result()
+            error = thread.submit(largest_error).result()
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as failure:
@@ -69,15 +76,27 @@ def _fault(kernel: Kernel, call: Call, limit: float) -> str | None:
     return None if error <= limit else f"it is off by {error:.1e} from the reference"
 
 
-def _largest_error(kernel: Kernel, call: Call) -> float:
+def normals() -> Callable[..., Tensor]:
+    """Draws float64 tensors of a shape, and leaves PyTorch's own generator alone."""
     generator = torch.Generator().manual_seed(0)
+    return lambda *shape: torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
 
-    def normal(*shape: int) -> Tensor:
-        return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
 
-    def on_device(each: Any) -> Any:
-        return each.to(call.backend.device, torch.float32) if isinstance(each, Tensor) else each
+def on_device(device: torch.device, each: Any) -> Any:
+    """An argument of the reference, as a kernel takes it."""
+    if not isinstance(each, Tensor):
+        return each
+    return each.to(device, torch.float32 if each.is_floating_point() else each.dtype)
 
+
+def scan_passes(kernel: Kernel, call: Call) -> bool:
+    half = kernel.on_tensor_cores(call.state, call.settings)
+    largest_error = partial(_largest_scan_error, kernel, call)
+    return passes(call.backend, kernel.name, call.state_shape[1:], largest_error, half)
+
+
+def _largest_scan_error(kernel: Kernel, call: Call) -> float:
+    normal, moved = normals(), partial(on_device, call.backend.device)
     lengths = torch.tensor(LENGTHS[kernel.name], device="cpu")
     state = normal(len(lengths), *call.state_shape[1:])
     inputs = kernel.sample(call, normal, int(lengths.sum()))
@@ -90,7 +109,7 @@ def _largest_error(kernel: Kernel, call: Call) -> float:
     seeds = tuple(normal(*each.shape) for each in outputs)
     expected = *outputs, *derivatives.backward_of(reference, (state, *tensors), seeds)
 
-    small = Call(kernel, on_device(state), lengths, [*map(on_device, inputs)])
+    small = Call(kernel, moved(state), lengths, [*map(moved, inputs)])
     reads, last, *tape = kernel.forward(small, record=True)
-    got = reads, last, *kernel.backward(small, tape, *map(on_device, seeds))
+    got = reads, last, *kernel.backward(small, tape, *map(moved, seeds))
     return max(map(relative_error, got, expected))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ktfast.ops import checks
 from ktfast.ops.kernels import backends
+from ktfast.ops.kernels.spans import Spans
 
 Shape = tuple[int, ...]
 
@@ -34,29 +34,12 @@ class Call:
         *self.leading, self.slots = self.weights_shape
         self.dim = tensors[1].shape[-1]
         self.values_shape = (*self.leading, self.dim)
-        self.length = math.prod(self.leading)
-        self.students = self.leading[0] if lengths is None else lengths.shape[0]
+        self.spans = Spans(kernel.name, backend, self.leading, lengths)
+        self.length, self.students = self.spans.rows, self.spans.students
         self.state_shape = kernel.state_shape(state, self.students)
         self.shared = state.ndim < len(self.state_shape)
-        self.starts = self.lengths = None
-        known = [] if lengths is None else checks.length_values(kernel.name, lengths, self.leading)
-        # Students who have an equal share of the rows each need neither starts nor lengths.
-        if lengths is not None and set(known) != {self.length // max(self.students, 1)}:
-            self.lengths = lengths.to(state.device, torch.int64, non_blocking=not state.is_cpu)
-            self.lengths = self.lengths.contiguous()
-            if len(self.leading) == 1:
-                self.lengths = self.lengths.clamp(0, self.length)
-                self.starts = self.lengths.cumsum(0) - self.lengths
         self.launch = backend.launch()
-        self.problem = (
-            self.students,
-            self.length,
-            self.slots,
-            self.dim,
-            backend.address(self.starts, (self.students,), torch.int64),
-            backend.address(self.lengths, (self.students,), torch.int64),
-            self.shared,
-        )
+        self.problem = self.spans.problem(self.slots, self.dim, self.shared)
 
     def state_address(self) -> int:
         return self.backend.address(self.state, self.state_shape[self.shared :])

@@ -1,4 +1,4 @@
-"""Registers a kernel with `torch.library`, as three ops with their fake forms and autograd.
+"""Registers a recurrence with `torch.library`, as three ops with their fake forms and autograd.
 
 `ktfast::NAME` is differentiable and also returns the tape, whose unused entries are unspecified.
 `ktfast::NAME_inference` saves nothing. `ktfast::NAME_backward` is the first one's derivative.
@@ -17,7 +17,7 @@ from ktfast.ops.kernels.kernel import Buffer, Call, Kernel
 from ktfast.ops.kernels.replay import Replay
 
 Tensors = tuple[Tensor, ...]
-_library = torch.library.Library("ktfast", "DEF")
+LIBRARY = torch.library.Library("ktfast", "DEF")
 
 
 class Scan(NamedTuple):
@@ -26,18 +26,18 @@ class Scan(NamedTuple):
     differentiable: Any  # takes a budget in bytes first
 
 
-def _define(
+def define(
     name: str,
     arguments: Sequence[str],
     outputs: int,
-    real: Callable[..., Tensors],
-    fake: Callable[..., Tensors],
+    real: Callable[..., Any],
+    fake: Callable[..., Any],
 ) -> Any:
     schema = f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * outputs)})"
-    _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     for key in "CPU", "CUDA":
-        _library.impl(name, real, key)
-    torch.library.register_fake(f"ktfast::{name}", fake, lib=_library)
+        LIBRARY.impl(name, real, key)
+    torch.library.register_fake(f"ktfast::{name}", fake, lib=LIBRARY)
     return getattr(torch.ops.ktfast, name).default
 
 
@@ -66,7 +66,7 @@ def register(kernel: Kernel) -> Scan:
         check. So float32 then leaves that tape blank, and its backward replays.
         """
         call = Call(kernel, state, lengths, inputs)
-        if call.backend.is_cpu or first_use.passes(kernel, call):
+        if call.backend.is_cpu or first_use.scan_passes(kernel, call):
             return call, True
         return checked(state, lengths, kernel.in_float32(inputs))[0], False
 
@@ -137,10 +137,10 @@ def register(kernel: Kernel) -> Scan:
         "Tensor grad_state",
         *(f"Tensor tape{i}" for i in range(tapes)),
     ]
-    inference_op = _define(f"{kernel.name}_inference", arguments, 2, infer, fake_infer)
-    forward_op = _define(kernel.name, budgeted, 2 + tapes, forward, fake_forward)
-    backward_op = _define(
+    inference_op = define(f"{kernel.name}_inference", arguments, 2, infer, fake_infer)
+    forward_op = define(kernel.name, budgeted, 2 + tapes, forward, fake_forward)
+    backward_op = define(
         f"{kernel.name}_backward", [*incoming, *budgeted], 1 + tensors, backward, fake_backward
     )
-    torch.library.register_autograd(forward_op, differentiate, setup_context=save, lib=_library)
+    torch.library.register_autograd(forward_op, differentiate, setup_context=save, lib=LIBRARY)
     return Scan(kernel, inference_op, forward_op)

@@ -1,6 +1,4 @@
-"""Fused stand-ins for pyKT's DKVMN and DeepIRT: the same constructors, calls and checkpoints."""
-
-import importlib
+"""pyKT's DKVMN and DeepIRT on the fused erase/add memory."""
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +8,6 @@ from ktfast import ops
 from ktfast.nn import ABILITY_SCALE
 from ktfast.ops import checks
 from ktfast.ops.dropout import Dropout
-
-
-def install() -> None:
-    """Makes pyKT build these classes for "dkvmn" and "deep_irt" from now on.
-
-    Example:
-        >>> ktfast.pykt.install()
-    """
-    # `pykt.models.init_model` is a function that hides the module of the same name.
-    vars(importlib.import_module("pykt.models.init_model")).update(DKVMN=DKVMN, DeepIRT=DeepIRT)
 
 
 class DKVMN(nn.Module):
