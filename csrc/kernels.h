@@ -102,7 +102,7 @@ enum Gate { kErase, kMix, kAdd, kBlend };
 // The rows of `signals`: the first four are indexed by Bias, and one for each round comes last.
 enum Signal { kPoolBiasSignal = kHistoryBias + 1, kRoundSignals };
 
-constexpr int kMaxSize = 256, kMaxRounds = 8;
+constexpr int kMaxSize = 256, kMaxRounds = 8, kMaxLags = 5;
 
 KT_INLINE int matrix_count(int lags) { return kHistory + (lags ? lags + 1 : 0); }
 

@@ -1,6 +1,10 @@
 // The element-wise arithmetic of both recurrences and its derivatives, for a float or a vector.
 #pragma once
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "kernels.h"
 
 namespace ktfast {
@@ -26,10 +30,14 @@ KT_INLINE T write_backward(T grad, T grad_read, T memory, T weight, T erase, T a
   return grad + weight * through;
 }
 
-// A NaN fails both comparisons and so survives, as in torch.clamp.
+// A NaN fails both comparisons and so survives, as in torch.clamp. x86's minimum and maximum keep
+// it too, but compilers do not find them here.
 template <class T>
 KT_INLINE T clamp(T x, float limit) {
   const T high = T{} + limit;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(T) == sizeof(__m256)) return _mm256_max_ps(-high, _mm256_min_ps(high, x));
+#endif
   x = x > high ? high : x;
   return x < -high ? -high : x;
 }

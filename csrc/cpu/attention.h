@@ -161,7 +161,8 @@ class AttentionHead {
     return sum;
   }
 
-  // (13) and (12). Where the floor holds, the rate has no gradient, so the distance is left as zero.
+  // (13) and (12). Where the floor holds, the rate has no gradient, so the distance is left as
+  // zero.
   void fade(const Queries q, Vec unit) {
     float *const fading = fading_, *const distance = distance_;
     const Vec floor = splat(in_.floor);

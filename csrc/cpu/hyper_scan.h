@@ -5,6 +5,9 @@
 // work of the rounds. Forward writes its gates straight to the tape. Backward reads them, and
 // sums the gradients of the per-slot matrices as it goes. While one product runs, it prefetches a
 // plane of the tape that a later one needs.
+//
+// Where d is just past whole vectors, as 50 is, the products treat the last columns as an edge (see
+// matmul.h), and do not pay for its padding.
 #pragma once
 
 #include "matmul.h"
@@ -17,7 +20,9 @@ struct HyperSlots {
   const Problem& problem;
   const HyperInputs& in;
   const int dim, pitch, first, count;
+  const int edge, columns;  // the columns in an edge, if any, and those in whole vectors
   const int64_t plane;
+  alignas(64) float edges[kHistory + kMaxLags + 1][kMaxSize * kEdgeColumns];
 
   HyperSlots(const Problem& problem, const HyperInputs& in, const Team& team)
       : problem(problem),
@@ -26,7 +31,18 @@ struct HyperSlots {
         pitch(ceil_div(dim, kLanes) * kLanes),
         first(problem.slots * team.rank / team.size),
         count(problem.slots * (team.rank + 1) / team.size - first),
-        plane(problem.slots * pitch) {}
+        edge(dim > kLanes && dim % kLanes <= kEdgeColumns ? dim % kLanes : 0),
+        columns(edge ? dim - edge : pitch),
+        plane(problem.slots * pitch) {
+    each_edged_matrix([&](int index) { pack_edge(matrix(index), pitch, edges[index]); });
+  }
+
+  // Those that multiply planes, if there is an edge.
+  template <class Body>
+  void each_edged_matrix(Body body) const {
+    for (int index = 0; edge && index < matrix_count(in.lags); ++index)
+      if (index <= kAddMix || index >= kHistory) body(index);
+  }
 
   const float* matrix(int index) const { return in.matrices + index * pitch * pitch; }
   const float* bias(Bias index) const { return in.biases + index * pitch; }
@@ -73,21 +89,34 @@ struct HyperSlots {
     }
   }
 
-  // out = start + x @ matrix, where `start` is one row.
+  // out = start + x @ matrix, where `start` is one row, or else `out`.
   void apply(const float* x, int index, const float* start, float* out, const float* next) const {
-    multiply({x, pitch, 1, matrix(index), start, 0, out, count, dim, pitch, next});
+    const int step = start == out ? pitch : 0;
+    const Product p{x, pitch, 1, matrix(index), start, step, out, count, dim, pitch, next, columns};
+    multiply(p);
+    if (edge) multiply_edge(p, edges[index]);
   }
-  // out += x @ matrix
   void add_to(const float* x, int index, float* out, const float* next) const {
-    multiply({x, pitch, 1, matrix(index), out, pitch, out, count, dim, pitch, next});
+    apply(x, index, out, out, next);
   }
   void apply_vector(const float* x, Matrix index, const float* start, float* out) const {
     multiply_vector(x, matrix(index), start, out, dim, pitch);
   }
-  // products[index] += grad.T @ x
+  // products[index] += grad.T @ x. An edge is summed transposed, in the rows that pad the matrix.
   void sum_outer(const float* grad, const float* x, float* products, int index) const {
-    float* out = products + index * pitch * pitch;
-    multiply({grad, 1, pitch, x, out, pitch, out, dim, count, pitch, out});
+    float *out = products + index * pitch * pitch, *spare = out + dim * pitch;
+    multiply({grad, 1, pitch, x, out, pitch, out, dim, count, pitch, out, columns});
+    if (edge)
+      multiply_in_tiles<kEdgeColumns, 4>(
+          {x + columns, 1, pitch, grad, spare, pitch, spare, edge, count, pitch, spare});
+  }
+  void move_edges_into_place(float* products) const {
+    each_edged_matrix([&](int index) {
+      float* out = products + index * pitch * pitch;
+      for (int c = 0; c < edge; ++c)
+        for (int i = 0; i < dim; ++i)
+          out[i * pitch + columns + c] += std::exchange(out[(dim + c) * pitch + i], 0);
+    });
   }
   void scale_and_clamp(const float* blend, const float* scale, float* hidden) const {
     each_element([=](int, int j, int at) {
@@ -346,6 +375,7 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
     }
   }
   s.store(flowing, 0, grad.incoming, student);
+  s.move_edges_into_place(products);
   if (team.rank != 0) return;
   sum_vector_matrices(s, span, grad.signals, products);
   clear_padding(grad.weights, span, problem.slots);

@@ -209,6 +209,17 @@ void dropout(const Launch& launch, const Dropout& job) {
   });
 }
 
+void sparse_linear(const Launch& launch, const SparseLinear& job) {
+  constexpr int kColumns = 64;  // the fewest worth a pass over the inputs
+  const Tasks& tasks = tasks_for(launch);
+  const int strips = ceil_div(job.width, kColumns);
+  const int threads = std::clamp(strips, 1, launch.threads);
+  run_threads(threads, [&](int thread) {
+    tasks.sparse_linear(job, strips * thread / threads * kColumns,
+                        std::min(strips * (thread + 1) / threads * kColumns, job.width));
+  });
+}
+
 // Threads share out the units first, since a narrow cohort is bound by reading the matrix. Further
 // threads make further teams, which take cohorts in turn.
 void lstm(const Launch& launch, const Problem& problem, const Lstm& io, bool backward) {

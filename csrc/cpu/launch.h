@@ -12,6 +12,7 @@ namespace ktfast {
 std::vector<std::string> instruction_sets();
 
 void dropout(const Launch&, const Dropout&);
+void sparse_linear(const Launch&, const SparseLinear&);
 void lstm(const Launch&, const Problem&, const Lstm&, bool backward);
 
 }  // namespace ktfast

@@ -16,6 +16,14 @@ PYBIND11_MODULE(_cpu, module) {
         dropout(unpack(launch), with_addresses<Dropout>(operands, rate, seed, count));
       },
       Unlocked());
+  module.def(
+      "sparse_linear",
+      [](LaunchFields launch, bool backward, int64_t rows, int depth, int width,
+         Addresses<3> operands) {
+        sparse_linear(unpack(launch),
+                      with_addresses<SparseLinear>(operands, backward, rows, depth, width));
+      },
+      Unlocked());
   module.attr("lstm_taped") = int{kLstmTaped};
   module.attr("panel_vectors") = kPanelVectors;
   module.def(

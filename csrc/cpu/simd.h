@@ -45,7 +45,7 @@ KT_INLINE Vec load_first(const float* p, int count) {
 #if defined(__AVX512F__)
   return _mm512_maskz_loadu_ps((1u << lesser(count, kLanes)) - 1, p);
 #elif defined(__AVX2__)
-  return _mm256_maskload_ps(p, first_lanes(count));
+  return count >= kLanes ? _mm256_loadu_ps(p) : _mm256_maskload_ps(p, first_lanes(count));
 #else
   if (count >= kLanes) return Vec{p[0], p[1], p[2], p[3]};
   return Vec{p[0], count > 1 ? p[1] : 0, count > 2 ? p[2] : 0, 0};
@@ -66,15 +66,39 @@ KT_INLINE void store_first(float* p, int count, Vec x) {
 #endif
 }
 
+// Lane k of the result is lane Picks[k] of a and b, laid end to end.
+template <int... Picks>
+KT_INLINE Vec pick(Vec a, Vec b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Picks...);
+#else
+  return __builtin_shuffle(a, b, Ints{Picks...});
+#endif
+}
+
 // The sums of neighbouring lanes: a's in the lower half, b's in the upper.
 template <int... Lane>
 KT_INLINE Vec sum_pairs(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, 2 * Lane...) +
-         __builtin_shufflevector(a, b, 2 * Lane + 1 ...);
+  return pick<2 * Lane...>(a, b) + pick<2 * Lane + 1 ...>(a, b);
+}
+
+// The sums of each four lanes, in the first quarter of the lanes, and then zeros.
+template <int... Lane>
+KT_INLINE Vec sum_fours(Vec x, std::integer_sequence<int, Lane...>) {
+  x += pick<(Lane ^ 1)...>(x, x);
+  x += pick<(Lane ^ 2)...>(x, x);
+  return (Vec)((Ints)pick<(4 * Lane % kLanes)...>(x, x) & Ints{-(4 * Lane < kLanes)...});
+}
+KT_INLINE Vec sum_fours(Vec x) { return sum_fours(x, std::make_integer_sequence<int, kLanes>{}); }
+
+// Four aligned floats, over and over.
+KT_INLINE Vec repeat_four(const float* p) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_broadcast_f32x4(-1, _mm_load_ps(p));
+#elif defined(__AVX2__)
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(p));
 #else
-  return __builtin_shuffle(a, b, Ints{2 * Lane...}) +
-         __builtin_shuffle(a, b, Ints{2 * Lane + 1 ...});
+  return vec(p);
 #endif
 }
 

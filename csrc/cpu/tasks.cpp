@@ -6,13 +6,15 @@
 #include "hyper_scan.h"
 #include "lstm.h"
 #include "memory_scan.h"
+#include "sparse.h"
 
 #define KT_QUOTE(name) #name
 #define KT_NAME(name) KT_QUOTE(name)
 
 namespace ktfast::KT_ISA {
 
-extern const Tasks tasks{KT_NAME(KT_ISA), kLanes,         memory_forward, memory_backward,
-                         hyper_forward,   hyper_backward, attention_forward, attention_backward, lstm_forward, lstm_backward, drop_row};
+extern const Tasks tasks{KT_NAME(KT_ISA), kLanes,         memory_forward,    memory_backward,
+                         hyper_forward,   hyper_backward, attention_forward, attention_backward,
+                         lstm_forward,    lstm_backward,  drop_row,          sparse_linear};
 
 }  // namespace ktfast::KT_ISA

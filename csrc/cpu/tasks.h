@@ -41,6 +41,16 @@ struct Dropout {
   float* to;
 };
 
+// outputs = inputs @ table[:depth] + table[depth]. Backward is given the outputs' gradient, and
+// adds to the table's.
+struct SparseLinear {
+  bool backward;
+  int64_t rows;
+  int depth, width;     // the depth is at most kMaxSize
+  const float* inputs;  // [rows, depth]
+  float *table, *outputs;
+};
+
 // PyTorch's order of the gates, and then the rest of what the tape has for each vector of units.
 enum LstmPart { kInput, kForget, kCandidate, kOutput, kKept, kSquashed, kLstmTaped };
 constexpr int kPanelVectors = 2;
@@ -88,6 +98,7 @@ struct Tasks {
   void (*lstm_forward)(const Problem&, const Lstm&, Cohort, Team&, float* work);
   void (*lstm_backward)(const Problem&, const Lstm&, Cohort, Team&, float* work);
   void (*drop_row)(const Dropout&, int64_t row);
+  void (*sparse_linear)(const SparseLinear&, int first_column, int last_column);
 };
 
 }  // namespace ktfast

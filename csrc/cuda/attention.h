@@ -2,10 +2,10 @@
 //
 // A block takes one head of one window, and 32 of that head's columns; the blocks of a wider head
 // each work out the scores for themselves. A tile of queries meets its keys from the latest to the
-// earliest, carrying the plain softmax's sum over later steps. Forward needs a pass before that, for
-// that softmax's normaliser, and deals the tiles of queries among `parts` blocks. Backward reads
-// the normalisers, and keeps a window's queries in one block, so that each element of the keys' and
-// values' gradients is summed by one thread, in order.
+// earliest, carrying the plain softmax's sum over later steps. Forward needs a pass before that,
+// for that softmax's normaliser, and deals the tiles of queries among `parts` blocks. Backward
+// reads the normalisers, and keeps a window's queries in one block, so that each element of the
+// keys' and values' gradients is summed by one thread, in order.
 #pragma once
 
 #include "../draws.h"
@@ -87,24 +87,26 @@ struct AttentionHead : TilePlace {
   }
 
   // The dot products of 32 rows of `left` with 32 of `right`. The block's own strip goes last, and
-  // so stays in the two tiles. The left one is kept from the diagonal on.
-  KT_DEVICE Patch dots(const float* left, int first, const float* right, int from,
-                       float* tiles) const {
+  // so stays in the two tiles. The left one is kept from the diagonal on. `arriving` is what the
+  // call for `from` needs first, and each call sends for the next one's.
+  KT_DEVICE Patch dots(const float* left, int first, const float* right, int from, float* tiles,
+                       Patch& arriving) const {
     Patch sums{};
     KT_NO_UNROLL
-    for (int done = 1; done <= strips; ++done) {
-      const int next = strip + done - (strip + done < strips ? 0 : strips);
-      const Patch arriving = fetch(right, from, next);
+    for (int done = 1, next = after(strip); done <= strips; ++done, next = after(next)) {
+      if (from == first && done == 1) arriving = fetch(right, from, next);
       barrier();
       if (from == first || strips > 1) put(tiles, fetch(left, first, next));
       put(tiles + kTileFloats, arriving);
       barrier();
+      arriving = fetch(right, done < strips ? from : greater(from - kSide, 0), after(next));
       add_dots(sums, tiles, tiles + kTileFloats, width - next * kSide);
     }
     return sums;
   }
-  KT_DEVICE Patch scores(int first, int from, float* tiles) const {
-    Patch sums = dots(in.queries, first, in.keys, from, tiles);
+  KT_DEVICE int after(int of_strip) const { return of_strip + 1 < strips ? of_strip + 1 : 0; }
+  KT_DEVICE Patch scores(int first, int from, float* tiles, Patch& arriving) const {
+    Patch sums = dots(in.queries, first, in.keys, from, tiles, arriving);
     KT_EACH(i, kQuad) sums[i] = scale * sums[i];
     return sums;
   }
@@ -130,7 +132,7 @@ struct AttentionHead : TilePlace {
   }
   KT_DEVICE static Quad powers(const Query& q, int key, const Quad& scores, float top) {
     Quad result;
-    KT_EACH(j, kQuad) result[j] = key + j <= q.latest ? exponential(scores[j] - top) : 0;
+    KT_EACH(j, kQuad) result[j] = exponential(key + j <= q.latest ? scores[j] - top : kLowest);
     return result;
   }
 
@@ -156,10 +158,14 @@ struct AttentionHead : TilePlace {
     return result;
   }
 
-  // Dropout's factors on the weights.
-  KT_DEVICE Quad gains(const Query& q, int key) const {
-    Quad result{{{1, 1, 1, 1}}};
-    if (draws.threshold) KT_EACH(j, kQuad) result[j] = draws.keeps(q.draws + key + j) * draws.gain;
+  // Dropout's factors on a patch of weights. One branch for all four queries lets the compiler
+  // interleave the rest of their work.
+  KT_DEVICE Patch gains(const Array<Query, kQuad>& queries, int key) const {
+    Patch result;
+    KT_EACH(i, kQuad) KT_EACH(j, kQuad) result[i][j] = 1;
+    if (draws.threshold) KT_EACH(i, kQuad) KT_EACH(j, kQuad) {
+        result[i][j] = draws.keeps(queries[i].draws + key + j) ? draws.gain : 0;
+      }
     return result;
   }
 
@@ -178,8 +184,9 @@ void attention_forward_kernel(Problem problem, AttentionInputs in, int parts, bo
   for (int first = part * kSide; first < h.steps; first += parts * kSide) {
     Array<Query, kQuad> queries = h.queries_from(first);
     Quad sums{};
+    Patch next_keys{};
     for (int from = first; from >= 0; from -= kSide) {
-      const Patch scores = h.scores(first, from, tiles);
+      const Patch scores = h.scores(first, from, tiles, next_keys);
       const int key = from + h.across * kQuad;
       KT_EACH(i, kQuad) {
         Query& q = queries[i];
@@ -200,18 +207,19 @@ void attention_forward_kernel(Problem problem, AttentionInputs in, int parts, bo
     sums = {};
     for (int from = first; from >= 0; from -= kSide) {
       const Patch arriving = h.fetch(in.values, from, h.strip);
-      Patch patch = h.scores(first, from, tiles);
+      Patch patch = h.scores(first, from, tiles, next_keys);
       const int key = from + h.across * kQuad;
+      const Patch gains = h.gains(queries, key);
       KT_EACH(i, kQuad) {  // (11), rescaling what is summed so far whenever the top rises
         Query& q = queries[i];
         const Quad faded = h.fade(q, key, patch[i]).scores;
         const float top = h.row_max(h.highest(q, key, faded, q.norm.top));
         const float shrink = exponential(q.norm.top - top);
-        const Quad powers = h.powers(q, key, faded, top), gains = h.gains(q, key);
+        const Quad powers = h.powers(q, key, faded, top);
         q.norm.top = top;
         sums[i] = sums[i] * shrink + total(powers);
         reads[i] = shrink * reads[i];
-        KT_EACH(j, kQuad) patch[i][j] = powers[j] * gains[j];
+        KT_EACH(j, kQuad) patch[i][j] = powers[j] * gains[i][j];
       }
       h.put(values, arriving);
       h.put(weights, patch);
@@ -244,7 +252,8 @@ void attention_backward_kernel(Problem problem, AttentionInputs in, AttentionGra
     Array<Query, kQuad> queries = h.queries_from(first);
     Quad means{}, d_rates{};  // a mean of the weights' gradients is the read times its gradient
     for (int strip = 0; strip < h.strips; ++strip) {
-      const Patch read = h.fetch(in.reads, first, strip), d_read = h.fetch(grad.reads, first, strip);
+      const Patch read = h.fetch(in.reads, first, strip),
+                  d_read = h.fetch(grad.reads, first, strip);
       KT_EACH(i, kQuad) means[i] += dot(read[i], d_read[i]);
     }
     KT_EACH(i, kQuad) {
@@ -252,25 +261,25 @@ void attention_backward_kernel(Problem problem, AttentionInputs in, AttentionGra
       if (queries[i].step < h.steps) queries[i].norm = in.normalisers[h.entry(queries[i].step)];
     }
 
-    Patch d_queries{};
+    Patch d_queries{}, next_keys{}, next_values{};
     for (int from = first; from >= 0; from -= kSide) {
-      Patch d_patch = h.dots(grad.reads, first, in.values, from, d_reads);
-      Patch patch = h.scores(first, from, asking), d_keys{}, d_values{};
+      Patch d_patch = h.dots(grad.reads, first, in.values, from, d_reads, next_values);
+      Patch patch = h.scores(first, from, asking, next_keys), d_keys{}, d_values{};
       if (from < first) {
         d_keys = h.fetch(grad.keys, from, h.strip);
         d_values = h.fetch(grad.values, from, h.strip);
       }
       const int key = from + h.across * kQuad;
+      const Patch gains = h.gains(queries, key);
       KT_EACH(i, kQuad) {
         Query& q = queries[i];
         const auto faded = h.fade(q, key, patch[i]);
         const Quad weight = q.norm.unit * h.powers(q, key, faded.scores, q.norm.top);
-        const Quad gains = h.gains(q, key);
         KT_EACH(j, kQuad) {
-          const float d_faded = weight[j] * (d_patch[i][j] * gains[j] - means[i]);
+          const float d_faded = weight[j] * (d_patch[i][j] * gains[i][j] - means[i]);
           d_rates[i] -= d_faded * faded.scores[j] * faded.distance[j];
           d_patch[i][j] = d_faded * faded.fading[j] * h.scale;
-          patch[i][j] = weight[j] * gains[j];
+          patch[i][j] = weight[j] * gains[i][j];
         }
       }
       h.put(weights, patch);

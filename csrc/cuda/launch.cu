@@ -132,7 +132,8 @@ int half_pitch(int slots, int dim) {
 int shared_bytes(int slots, int dim) {
   const MemoryShape shape = memory_shape(slots, dim);
   return std::max({shape.forward_floats() * kFloat, shape.backward_floats() * kFloat,
-                   hyper_shared_bytes<float>(slots, dim), hyper_shared_bytes<Half>(slots, dim), kAttentionForwardBytes, kAttentionBackwardBytes});
+                   hyper_shared_bytes<float>(slots, dim), hyper_shared_bytes<Half>(slots, dim),
+                   kAttentionForwardBytes, kAttentionBackwardBytes});
 }
 
 void memory_forward(const Launch& launch, const Problem& problem, const MemoryInputs& in,

@@ -18,17 +18,17 @@ struct TilePlace {
   const int across = unsigned(thread_index()) % kSideQuads;
   const int down = unsigned(thread_index()) / kSideQuads;
 
-  // Row i of the patch that is `row` patches down and `column` across.
-  KT_DEVICE static int at(int row, int column, int i) {
-    return (row * kQuad + i) * kSide + (column ^ row) * kQuad;
-  }
+  // Where the patch begins that is `row` patches down and `column` across.
+  KT_DEVICE static int at(int row, int column) { return (row * kSide + (column ^ row)) * kQuad; }
   KT_DEVICE static Patch get(const float* tile, int row, int column) {
+    const float* corner = tile + at(row, column);
     Patch patch;
-    KT_EACH(i, kQuad) patch[i] = load(tile + at(row, column, i));
+    KT_EACH(i, kQuad) patch[i] = load(corner + i * kSide);
     return patch;
   }
   KT_DEVICE void put(float* tile, const Patch& patch) const {
-    KT_EACH(i, kQuad) store(tile + at(down, across, i), patch[i]);
+    float* corner = tile + at(down, across);
+    KT_EACH(i, kQuad) store(corner + i * kSide, patch[i]);
   }
 
   // Two patches at a time, so that one's loads overlap the other's arithmetic. Tiles are zero past

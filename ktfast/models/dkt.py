@@ -19,6 +19,7 @@ from ktfast.ops import precision
 from ktfast.ops.dropout import Dropout
 from ktfast.ops.kernels.backends import is_plain_cpu
 from ktfast.ops.lstm import arranged, lstm_scan
+from ktfast.ops.sparse import sparse_linear
 
 GAP_BINS, COUNT_BINS = 24, 10
 
@@ -84,14 +85,20 @@ class Recurrent(Model):
         on_skills = practice.mean(np.hstack([since_skill, count]))
         return batch.tensor(np.hstack([on_skills, since_answer])), state
 
-    def input_gates(self, *inputs: Tensor) -> Tensor:
-        """The inputs' part of the LSTM's gates. Kept apart, one-hot inputs need no gradient."""
-        lstm = self.lstm
+    def input_gates(self, value: Tensor, *further: Tensor) -> Tensor:
+        """The inputs' part of the LSTM's gates."""
+        lstm, inputs = self.lstm, [value, *further]
         weights = lstm.weight_ih_l0.split_with_sizes([each.shape[1] for each in inputs], 1)
-        gates = linear(inputs[0], weights[0], lstm.bias_ih_l0 + lstm.bias_hh_l0)
-        for each, weight in zip(inputs[1:], weights[1:], strict=True):
+        terms, bias = [*zip(inputs, weights, strict=True)], lstm.bias_ih_l0 + lstm.bias_hh_l0
+        gates = sparse_linear(*terms.pop(1), bias) if self.tally else linear(*terms.pop(), bias)
+        for each, weight in terms:
             gates.addmm_(each, weight.T)
         return gates
+
+    def scaled(self, rows: Tensor, features: Tensor, columns: slice) -> Tensor:
+        """By the gaps and counts, through those columns of `forget`."""
+        weight = self.forget[:, columns].T
+        return rows * sparse_linear(features, weight, weight.new_ones(len(weight)))
 
     def panels(self) -> Tensor:
         return arranged(self.lstm.weight_hh_l0)
@@ -104,7 +111,7 @@ class Recurrent(Model):
         else:
             value = batch.per_outcome(self.skill_value)  # (1)
             if self.tally:
-                value = value.addcmul(value, further[0] @ self.forget[:, : value.shape[1]])  # (2)
+                value = self.scaled(value, further[0], np.s_[: value.shape[1]])  # (2)
             if not is_fused:
                 return run_lstm(self.lstm, batch, torch.cat([value, *further], 1), state)
             gates = self.input_gates(value, *further)
@@ -127,7 +134,7 @@ class Recurrent(Model):
         weights, bias = batch.per_skills(self.skill_output, self.output)
         if self.tally:
             size = before.shape[1]
-            before = before.addcmul(before, features @ self.forget[:, -size:])
+            before = self.scaled(before, features, np.s_[-size:])
             bias = bias.addmm(features, self.shared_output.weight[:, size:].T)
         logits = vecdot(self.dropout(before), weights) + bias[:, 0]
         return logits, {"hidden": hidden, "cell": cell} | tallied

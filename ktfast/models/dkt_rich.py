@@ -15,6 +15,7 @@ from ktfast.models.settings import Count, Share
 BINS = {"response_time": 12, "attempts": 6, "hints": 5, "first_action": 4}
 WIDTH = 3 * sum(BINS.values())  # alone, and crossed with a wrong and a right answer
 PRETRAINING_ROWS, PRETRAINING_STEPS = 20_000, 300
+FEWEST_SHARED = 64  # answers, to repay finding those that are alike
 
 
 def _binned(batch: Batch, name: str, count: int) -> np.ndarray:
@@ -24,10 +25,15 @@ def _binned(batch: Batch, name: str, count: int) -> np.ndarray:
     return log_bins(values, count)
 
 
-def one_hot(batch: Batch) -> Tensor:
+def one_hot(batch: Batch) -> tuple[Tensor, Tensor]:
+    """The distinct rows `[K, WIDTH]`, and which of them each answer has."""
     alone = np.hstack([_binned(batch, name, count) for name, count in BINS.items()])
-    right = batch.correct[:, None].astype(np.float32)
-    return batch.tensor(np.hstack([alone, alone * (1 - right), alone * right]))
+    first = which = np.arange(len(batch))
+    if len(batch) >= FEWEST_SHARED:
+        patterns = 2 * (alone * 2.0 ** np.arange(alone.shape[1])).sum(1) + batch.correct
+        _, first, which = np.unique(patterns, return_index=True, return_inverse=True)
+    alone, right = alone[first], batch.correct[first, None].astype(np.float32)
+    return batch.tensor(np.hstack([alone, alone * (1 - right), alone * right])), batch.tensor(which)
 
 
 class DktRich(Recurrent):
@@ -48,7 +54,9 @@ class DktRich(Recurrent):
         if not fresh:
             return
         rows = np.random.default_rng(seed).integers(len(data.correct), size=PRETRAINING_ROWS)
-        inputs = one_hot(Batch(data, rows, np.ones_like(rows), np.zeros_like(rows), self.device))
+        batch = Batch(data, rows, np.ones_like(rows), np.zeros_like(rows), self.device)
+        distinct, which = one_hot(batch)
+        inputs = distinct[which]
         for layer in self.encoder:
             weight, _ = layer.parameters()
             offset = nn.Parameter(inputs.mean(0))
@@ -61,7 +69,7 @@ class DktRich(Recurrent):
             inputs = layer(inputs).tanh().detach()
 
     def describe(self, batch: Batch) -> list[Tensor]:
-        code = one_hot(batch)
+        code, which = one_hot(batch)
         for layer in self.encoder:
             code = layer(code).tanh()
-        return [code]
+        return [nn.functional.embedding(which, code)]

@@ -32,7 +32,11 @@ class Windows:
         self._holds_earlier = held.any()
         indices = [self.lengths, ranges(starts + totals - left, left), ranges(slots, left)]
         if self._holds_earlier:
-            indices += ranges(starts + held, batch.lengths), ranges(starts, held), ranges(slots, held)
+            indices += (
+                ranges(starts + held, batch.lengths),
+                ranges(starts, held),
+                ranges(slots, held),
+            )
         self.counts, still_open, in_state, *placing = together(batch, *indices)
         if self._holds_earlier:
             self._new, earlier, from_state = placing

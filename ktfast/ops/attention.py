@@ -53,8 +53,12 @@ def monotonic_attention(
     elif dropout:
         seed = torch.randint(1 << 32, (), device=queries.device)
     dtype, rates = values.dtype, rates.expand(*queries.shape[:-1], -1)
-    rows = [each if dtype is torch.float64 else each.float() for each in (queries, keys, values, rates)]
-    given = attention.Inputs._make([*rows, lengths, seed, bool(strict), float(dropout), float(floor)])
+    rows = [
+        each if dtype is torch.float64 else each.float() for each in (queries, keys, values, rates)
+    ]
+    given = attention.Inputs._make(
+        [*rows, lengths, seed, bool(strict), float(dropout), float(floor)]
+    )
     if (
         dtype is torch.float64
         or not backends.has_kernels(queries.device)

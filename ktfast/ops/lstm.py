@@ -68,7 +68,12 @@ def _run(
 
 
 def _forward(
-    panels: Tensor, tape: Tensor | None, gates: Tensor, hidden: Tensor, cell: Tensor, lengths: Tensor
+    panels: Tensor,
+    tape: Tensor | None,
+    gates: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    lengths: Tensor,
 ) -> tuple[Tensor, ...]:
     before = backends.backend_for(_CPU).empty((len(gates), hidden.shape[1]))
     return before, *_run(False, panels, tape, lengths, gates, before, hidden, cell)

@@ -39,7 +39,9 @@ class _NoAttention(nn.Module):
 
     def __init__(self, dim: int, pooled: bool) -> None:
         super().__init__()
-        self.linear = nn.AvgPool1d(3, 1, 1, count_include_pad=False) if pooled else nn.Linear(dim, dim)
+        self.linear = (
+            nn.AvgPool1d(3, 1, 1, count_include_pad=False) if pooled else nn.Linear(dim, dim)
+        )
         self.out_proj = nn.Linear(dim, dim)
 
     def forward(self, x: Tensor, y: Tensor, difficulty: Tensor | None, strict: bool) -> Tensor:
@@ -138,7 +140,12 @@ class AKT(nn.Module):
                 f"AKT: d_model must be a multiple of num_attn_heads; got {d_model} and "
                 f"{num_attn_heads}"
             )
-        self.n_question, self.n_pid, self.dropout, self.kq_same = n_question, n_pid, dropout, kq_same
+        self.n_question, self.n_pid, self.dropout, self.kq_same = (
+            n_question,
+            n_pid,
+            dropout,
+            kq_same,
+        )
         self.separate_qa, self.l2, self.emb_type = separate_qa, l2, emb_type
         if n_pid > 0:
             self.difficult_param = nn.Embedding(n_pid + 1, 1)

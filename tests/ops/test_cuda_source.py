@@ -81,7 +81,10 @@ KERNEL_TESTS = (
     "-s",
     "-p",
     "no:cacheprovider",
-    *(Path(__file__).with_name(f"test_{each}.py") for each in ("kernels", "tensor_cores", "attention")),
+    *(
+        Path(__file__).with_name(f"test_{each}.py")
+        for each in ("kernels", "tensor_cores", "attention")
+    ),
 )
 FIRST_USE = Path(__file__).with_name("test_first_use.py")
 SCRIPT = """

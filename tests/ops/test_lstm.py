@@ -22,7 +22,8 @@ def results(scan, lengths, dim, dtype, twice=False):
     torch.manual_seed(0)
     gates, weight = torch.randn(sum(lengths), 4 * dim), torch.randn(4 * dim, dim) / dim**0.5
     inputs = [
-        each.to(dtype).requires_grad_() for each in (gates, weight, *torch.randn(2, len(lengths), dim))
+        each.to(dtype).requires_grad_()
+        for each in (gates, weight, *torch.randn(2, len(lengths), dim))
     ]
     outputs = scan(*inputs, torch.tensor(lengths))
     seeds = [torch.randn(each.shape).to(dtype) for each in outputs]

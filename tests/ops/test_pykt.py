@@ -50,11 +50,16 @@ def test_checkpoints_outputs_and_gradients_match(name, steps):
 
 
 def akts(n_pid=30, **options):
-    """pyKT's and ours from one seed, with weights that are away from their start."""
+    """pyKT's and ours from one seed, with weights that are away from their start.
+
+    pyKT's is in float64, as in float32 its distances lose digits to a subtraction.
+    """
     models = []
     for kind in their_akt.AKT, ktfast.pykt.AKT:
         torch.manual_seed(0)
-        models.append(kind(11, n_pid, 32, 2, 0.2, 48, num_attn_heads=4, **options).to(theirs.device))
+        models.append(
+            kind(11, n_pid, 32, 2, 0.2, 48, num_attn_heads=4, **options).to(theirs.device)
+        )
     original, ours = models
     assert [*ours.state_dict()] == [*original.state_dict()]
     assert all(map(torch.equal, ours.parameters(), original.parameters()))
@@ -62,7 +67,7 @@ def akts(n_pid=30, **options):
         each.data += 0.05 * torch.randn_like(each)
     ours.load_state_dict(original.state_dict(), strict=True)
     original.load_state_dict(ours.state_dict(), strict=True)
-    return original, ours
+    return original.double(), ours
 
 
 def akt_inputs():
@@ -70,18 +75,19 @@ def akt_inputs():
 
 
 def assert_same_results(models, outputs):
-    torch.testing.assert_close(outputs[0][:2], outputs[1][:2], atol=1e-5, rtol=0)
+    torch.testing.assert_close(*outputs, atol=1e-5, rtol=0, check_dtype=False)
     gradients = []
     for model, (probabilities, penalty, *_) in zip(models, outputs, strict=True):
         (probabilities.square().mean() + penalty).backward()
         gradients.append([each.grad for each in model.parameters() if each.grad is not None])
-    assert max(map(relative_error, *gradients)) < 1e-3
+    assert max(map(relative_error, *gradients)) < 1e-4
 
 
 @pytest.mark.parametrize(
     "options",
     [
         {},
+        {"kq_same": 0},
         {"n_pid": 0, "separate_qa": True},
         {"emb_type": "qid_pdiff", "separate_qa": True},
         {"emb_type": "qid_avgpool"},
@@ -91,9 +97,16 @@ def assert_same_results(models, outputs):
 )
 def test_akt_matches(options):
     models, inputs = akts(**options), akt_inputs()
-    outputs = [model.eval()(*inputs, qtest=True) for model in models]
-    assert relative_error(outputs[0][2], outputs[1][2]) < 1e-5
-    assert_same_results(models, outputs)
+    assert_same_results(models, [model.eval()(*inputs, qtest=True) for model in models])
+
+
+def test_akt_matches_in_float32_at_pykts_default_sizes():
+    torch.manual_seed(0)
+    kinds, inputs = (their_akt.AKT, ktfast.pykt.AKT), akt_inputs()
+    original, ours = (kind(11, 30, 256, 4, 0.2, 512).to(theirs.device).eval() for kind in kinds)
+    ours.load_state_dict(original.state_dict())
+    with torch.no_grad():
+        torch.testing.assert_close(ours(*inputs), original(*inputs), atol=1e-5, rtol=0)
 
 
 def test_akt_matches_in_training_when_given_the_same_masks(monkeypatch):
@@ -120,14 +133,15 @@ def test_akt_matches_in_training_when_given_the_same_masks(monkeypatch):
 
 
 def test_install_fuses_the_attention_of_pykts_own_classes(install):
-    (akt, untied), inputs = akts(emb_type="qid_pdiff", kq_same=0), akt_inputs()
+    (akt, _), inputs = akts(emb_type="qid_pdiff"), akt_inputs()
     on_questions = their_akt_que.Architecture(11, 1, 32, 8, 48, 4, 0.2, 1, "akt").to(theirs.device)
     rows = torch.randn(2, 3, 70, 32, device=theirs.device)
-    expected = akt.eval()(*inputs)[0], on_questions.eval()(*rows)
-    torch.testing.assert_close(untied.eval()(*inputs)[0], expected[0], atol=1e-5, rtol=0)
+    expected = akt.eval()(*inputs)[0], on_questions.double().eval()(*rows.double())
     install()
-    found = akt(*inputs)[0], on_questions(*rows)
-    assert all(0 < relative_error(*pair) < 1e-5 for pair in zip(found, expected, strict=True))
+    with torch.profiler.profile() as profile:
+        found = akt.float()(*inputs)[0], on_questions.float()(*rows)
+    assert sum(event.name == "ktfast::monotonic_attention" for event in profile.events()) >= 9
+    assert max(map(relative_error, found, expected)) < 1e-5
 
 
 def test_ukts_attention_is_akts_twice():

@@ -25,8 +25,16 @@ class Replay:
         self.student_bytes = kernel.tape_bytes(call.state, 0, 1, call.settings)
         is_even = call.spans.starts is None  # each student has the same count of rows
         steps = call.length // max(call.students, 1) if is_even else call.length
-        starts = torch.arange(call.students) * steps if call.spans.starts is None else call.spans.starts.cpu()
-        lengths = torch.full_like(starts, steps) if call.spans.lengths is None else call.spans.lengths.cpu()
+        starts = (
+            torch.arange(call.students) * steps
+            if call.spans.starts is None
+            else call.spans.starts.cpu()
+        )
+        lengths = (
+            torch.full_like(starts, steps)
+            if call.spans.lengths is None
+            else call.spans.lengths.cpu()
+        )
         self.starts = starts.clamp(max=call.length)
         self.lengths = lengths.clamp(0, steps).minimum(call.length - self.starts)
 
