@@ -7,9 +7,11 @@ trick of pooling once for all rounds.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import embedding, linear, pad
 
 from ktfast.ops import HyperParameters
 
@@ -95,3 +97,45 @@ def replayed(run: Callable[[], Any]) -> Callable[[], Any]:
         return outputs
 
     return replay
+
+
+BLOCK = 25  # queries at a time; blocks skip the future and the windows that ended
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, rates: Tensor, strict: bool) -> Tensor:
+    """On `[windows, heads, steps, width]`; the queries are those of the last steps.
+
+    Equations as in Tsutsumi et al."""
+    steps = torch.arange(keys.shape[2], device=keys.device)
+    behind = steps[-queries.shape[2] :, None] - steps
+    mask = torch.where(behind >= int(strict), 0.0, -1e30).to(keys.dtype)
+    scores = (queries * keys.shape[3] ** -0.5) @ keys.mT
+    # (13), summed from the end so that small shares stay accurate
+    later = (scores.detach() + mask).softmax(-1).flip(-1).cumsum(-1).flip(-1)[..., 1:]
+    distance = pad(later, (0, 1)).mul_(behind.clamp(min=0)).sqrt_()
+    fading = (distance * -rates[:, None, None]).exp()
+    read = torch.addcmul(mask, scores, fading).softmax(-1) @ values  # (11, 12)
+    return read * (behind[:, :1] > 0) if strict else read
+
+
+def blockwise_attention(
+    keys: Tensor, values: Tensor, rates: Tensor, lengths: NDArray, strict: bool
+) -> Tensor:
+    """Deals the rows into blocks `[windows still going, BLOCK steps]`, and packs them again."""
+    order, steps = np.argsort(-lengths, kind="stable"), np.arange(lengths.max())
+    grid, real = (np.cumsum(lengths) - lengths)[order, None] + steps, steps < lengths[order, None]
+    rows = torch.from_numpy(grid * real).to(keys.device, non_blocking=True)
+    reads, places = [], []
+    for first in steps[::BLOCK]:
+        going, block = real[:, first].sum(), np.s_[first : first + BLOCK]
+        seen_keys, seen_values = (
+            embedding(rows[:going, : block.stop], each)
+            .unflatten(2, (len(rates), -1))
+            .transpose(1, 2)
+            for each in (keys, values)
+        )
+        read = _attend(seen_keys[:, :, block], seen_keys, seen_values, rates, strict)
+        reads.append(read.transpose(1, 2).reshape(-1, keys.shape[1]))
+        places.append(np.where(real, grid, len(keys))[:going, block].ravel())
+    packed = torch.from_numpy(np.argsort(np.concatenate(places))[: len(keys)])
+    return embedding(packed.to(keys.device, non_blocking=True), torch.cat(reads))

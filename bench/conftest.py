@@ -1,4 +1,7 @@
-"""`pytest bench` checks, times, and then prints and saves the tables and the plot."""
+"""`pytest bench` checks, times, and then prints and saves the tables and the plot.
+
+It exits with 1 if a job missed a target or a limit.
+"""
 
 from pathlib import Path
 
@@ -22,6 +25,7 @@ def pytest_addoption(parser):
         type=Path,
         help="a folder with ASSIST2009's five folds (default: what ktfast fetch cached)",
     )
+    parser.addoption("--released", type=Path, help="a built checkout of version 0.1.0")
     parser.addoption("--out", type=Path, default=Path("results/bench"))
 
 
@@ -68,6 +72,16 @@ def measure(benchmark, device, pytestconfig):
     return timed
 
 
+def missed(config):
+    device = devices.choose(config.getoption("device"))
+    return summary.missed(config.results, devices.machine(device))
+
+
+def pytest_sessionfinish(session):
+    if session.config.results and missed(session.config):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if results := config.results:
         device = devices.choose(config.getoption("device"))
@@ -79,3 +93,5 @@ def pytest_terminal_summary(terminalreporter, config):
                 config.getoption("out"),
             )
         )
+        for line in missed(config):
+            terminalreporter.write_line(line, red=True)

@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any
+
+from limits import MISSED, Result, verdicts
 
 from ktfast.inference import plots
 from ktfast.training.tables import markdown
 
-Result = dict[str, Any]
 OURS, PACKED, TENSOR_CORES = "ktfast", "ktfast packed", "ktfast tensor cores"
 
 
@@ -21,18 +21,12 @@ def _mebibytes(result: Result) -> str:
 
 
 def _compared(
-    job: str, runs: dict[str, Result], names: list[str], peak: float
+    job: str, runs: dict[str, Result], names: list[str], peak: float, judged: list[str]
 ) -> tuple[dict[str, str], float]:
     """A row of the table, and the speed-up over the fastest baseline."""
     dense, ours = runs[OURS], runs.get(PACKED, runs[OURS])
     ratios = {name: runs[name]["seconds"] / dense["seconds"] for name in names if name in runs}
     fastest = min(ratios, key=ratios.__getitem__)
-    reached = ratios | {"fastest": ratios[fastest]}
-    targets = [
-        f"{least:g}x{'' if name == 'fastest' else ' ' + name} "
-        f"{'met' if reached.get(name, 0) >= least else 'MISSED'}"
-        for name, least in dense["targets"].items()
-    ]
     row = {
         "job": job,
         "time": _time(ours["seconds"]),
@@ -42,12 +36,12 @@ def _compared(
         **{f"vs {name}": f"{ratios[name]:.1f}x" if name in ratios else "" for name in names},
         "no padding": f"{dense['seconds'] / ours['seconds']:.1f}x" if PACKED in runs else "",
         "fastest baseline's MiB": _mebibytes(runs[fastest]),
-        "target": ", ".join(targets),
+        "target": ", ".join(judged),
     }
     return row, ratios[fastest]
 
 
-def write(results: list[Result], machine: str, peak: float, folder: Path) -> str:
+def _by_job(results: list[Result]) -> dict[str, dict[str, Result]]:
     jobs: dict[str, dict[str, Result]] = {}
     for result in results:
         jobs.setdefault(result["job"], {})[result["who"]] = result
@@ -55,9 +49,29 @@ def write(results: list[Result], machine: str, peak: float, folder: Path) -> str
         if half := runs.pop(TENSOR_CORES, None):  # a row of its own, against the same baselines
             others = {who: run for who, run in runs.items() if who != PACKED}
             jobs[f"{job}, tensor cores"] = others | {OURS: half}
+    return jobs
+
+
+def _judged(results: list[Result], machine: str) -> dict[str, list[str]]:
+    return {
+        job: verdicts(
+            runs[OURS], {who: run for who, run in runs.items() if not who.startswith(OURS)}, machine
+        )
+        for job, runs in _by_job(results).items()
+        if OURS in runs
+    }
+
+
+def missed(results: list[Result], machine: str) -> list[str]:
+    judged = _judged(results, machine)
+    return [f"{job}: {each}" for job in judged for each in judged[job] if each.endswith(MISSED)]
+
+
+def write(results: list[Result], machine: str, peak: float, folder: Path) -> str:
+    jobs, judged = _by_job(results), _judged(results, machine)
     names = [*dict.fromkeys(each["who"] for each in results if not each["who"].startswith(OURS))]
     compared = {
-        job: _compared(job, runs, names, peak)
+        job: _compared(job, runs, names, peak, judged[job])
         for job, runs in jobs.items()
         if OURS in runs and runs.keys() - {OURS, PACKED}
     }
@@ -66,7 +80,7 @@ def write(results: list[Result], machine: str, peak: float, folder: Path) -> str
             "job": job,
             "time": _time(run["seconds"]),
             "MiB": _mebibytes(run),
-            "limit": run.get("limit", ""),
+            "limit": ", ".join(judged[job]),
         }
         for job, runs in jobs.items()
         if job not in compared and (run := runs.get(OURS))

@@ -153,7 +153,7 @@ def test_five_folds(folds, device, measure):
         lambda: ktfast.cross_validate(folds, "deep-irt-hn", slots=50, dim=100, device=device),
         rounds=1,
         memory=False,
-        limit="60 s on an H100",
+        limit="30 s on an H100",
     )
 
 

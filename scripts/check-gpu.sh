@@ -27,9 +27,9 @@ KTFAST_CUDA_ARCHS=${KTFAST_CUDA_ARCHS:-local} step build 600 \
   python3 -m pip install --verbose --no-index --no-deps --no-build-isolation --target "$work/site" "$root"
 if [ "$device" = cuda ]; then
   step cuda-built 60 python3 -c 'import sys, torch, ktfast._cpu as built; sys.exit(built.cuda_note or 0)'
-  cases='(cuda or gpu or between_devices) and not inductor'
+  cases='(cuda or gpu or between_devices) and not inductor' jobs='target or pykt_step or test_attention.py'
 else
-  cases='matches_reference or test_tensor_cores or test_first_use or test_derivatives'
+  cases='matches_reference or test_tensor_cores or test_first_use or test_derivatives' jobs='target or pykt_step'
 fi
 step kernels 120 python3 -m ktfast info --check
 
@@ -46,7 +46,7 @@ else
 fi
 step calls 300 python3 "$root/scripts/check_calls.py" "$device"
 # Until it has read bench/conftest.py, pytest would take a separate folder for a path to tests.
-step bench 400 python3 -m pytest "$root/bench" -k 'target or pykt_step' "--out=$out" "--device=$device"
+step bench 400 python3 -m pytest "$root/bench" -k "$jobs" "--out=$out" "--device=$device"
 if [ -n "$folds" ]; then data=("$folds"/fold*); else
   python3 -m ktfast simulate --out simulated.csv --students 2000 --items 100 --skills 10 && data=(simulated.csv)
 fi

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.linalg import vecdot
 from torch.nn.functional import embedding, linear
@@ -11,10 +12,10 @@ from torch.nn.utils.rnn import PackedSequence
 
 from ktfast.models.base import Model, Sizes, id_table
 from ktfast.models.batch import Batch
-from ktfast.models.indices import together
 from ktfast.models.practice import Practice, Tally, log_bins
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
+from ktfast.models.transfers import together
 from ktfast.ops import precision
 from ktfast.ops.dropout import Dropout
 from ktfast.ops.kernels.backends import is_plain_cpu
@@ -70,11 +71,15 @@ class Recurrent(Model):
         zeros = torch.zeros(1, self.lstm.hidden_size, device=self.device)
         return {"hidden": zeros, "cell": zeros} | (self.tally.initial_state() if self.tally else {})
 
-    def describe(self, batch: Batch) -> list[Tensor]:
+    def describe(self, batch: Batch) -> list[NDArray]:
         """Further inputs about each answer. The LSTM shows them only to later predictions."""
         return []
 
-    def gaps_and_counts(self, batch: Batch, state: State) -> tuple[Tensor, State]:
+    def encode(self, further: list[Tensor]) -> list[Tensor]:
+        """What the LSTM takes for any gaps and counts, followed by the arrays of `describe`."""
+        return further
+
+    def gaps_and_counts(self, batch: Batch, state: State) -> tuple[NDArray, State]:
         """One-hot: the gap since each skill, its count of answers, and the gap since any."""
         assert self.tally
         practice = Practice(batch)
@@ -83,7 +88,7 @@ class Recurrent(Model):
         count = log_bins(past.outcomes.sum(1), COUNT_BINS)
         since_answer = log_bins(past.since_answer, GAP_BINS)
         on_skills = practice.mean(np.hstack([since_skill, count]))
-        return batch.tensor(np.hstack([on_skills, since_answer])), state
+        return np.hstack([on_skills, since_answer], dtype=np.float32), state
 
     def input_gates(self, value: Tensor, *further: Tensor) -> Tensor:
         """The inputs' part of the LSTM's gates."""
@@ -125,15 +130,16 @@ class Recurrent(Model):
         return weights + shared.weight[:, :size], bias + shared.bias
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
-        further = self.describe(batch)
+        arrays = self.describe(batch)
         tallied: State = {}
         if self.tally:
-            features, tallied = self.gaps_and_counts(batch, state)
-            further.insert(0, features)
+            gaps_and_counts, tallied = self.gaps_and_counts(batch, state)
+            arrays.insert(0, gaps_and_counts)
+        further = self.encode([*together(batch, *arrays)])
         before, hidden, cell = self.recur(batch, further, state)  # (3)
         weights, bias = batch.per_skills(self.skill_output, self.output)
         if self.tally:
-            size = before.shape[1]
+            features, size = further[0], before.shape[1]
             before = self.scaled(before, features, np.s_[-size:])
             bias = bias.addmm(features, self.shared_output.weight[:, size:].T)
         logits = vecdot(self.dropout(before), weights) + bias[:, 0]

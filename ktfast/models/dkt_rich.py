@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ktfast.data.measures import MEASURES
@@ -11,6 +12,7 @@ from ktfast.models.batch import Batch
 from ktfast.models.dkt import Recurrent
 from ktfast.models.practice import log_bins
 from ktfast.models.settings import Count, Share
+from ktfast.ops.kernels.backends import is_plain_cpu
 
 BINS = {"response_time": 12, "attempts": 6, "hints": 5, "first_action": 4}
 WIDTH = 3 * sum(BINS.values())  # alone, and crossed with a wrong and a right answer
@@ -25,15 +27,19 @@ def _binned(batch: Batch, name: str, count: int) -> np.ndarray:
     return log_bins(values, count)
 
 
-def one_hot(batch: Batch) -> tuple[Tensor, Tensor]:
-    """The distinct rows `[K, WIDTH]`, and which of them each answer has."""
+def one_hot(batch: Batch) -> NDArray:
     alone = np.hstack([_binned(batch, name, count) for name, count in BINS.items()])
-    first = which = np.arange(len(batch))
-    if len(batch) >= FEWEST_SHARED:
-        patterns = 2 * (alone * 2.0 ** np.arange(alone.shape[1])).sum(1) + batch.correct
-        _, first, which = np.unique(patterns, return_index=True, return_inverse=True)
-    alone, right = alone[first], batch.correct[first, None].astype(np.float32)
-    return batch.tensor(np.hstack([alone, alone * (1 - right), alone * right])), batch.tensor(which)
+    right = batch.correct[:, None].astype(np.float32)
+    return np.hstack([alone, alone * (1 - right), alone * right])
+
+
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows of `one_hot` on a CPU, and which of them each is."""
+    crossed = rows.numpy()[:, WIDTH // 3 :]
+    patterns = np.packbits(crossed != 0, axis=1)
+    patterns = np.pad(patterns, [(0, 0), (0, 8 - patterns.shape[1])]).view(np.int64)[:, 0]
+    _, first, which = np.unique(patterns, return_index=True, return_inverse=True)
+    return rows[first], torch.from_numpy(which)
 
 
 class DktRich(Recurrent):
@@ -55,8 +61,7 @@ class DktRich(Recurrent):
             return
         rows = np.random.default_rng(seed).integers(len(data.correct), size=PRETRAINING_ROWS)
         batch = Batch(data, rows, np.ones_like(rows), np.zeros_like(rows), self.device)
-        distinct, which = one_hot(batch)
-        inputs = distinct[which]
+        inputs = batch.tensor(one_hot(batch))
         for layer in self.encoder:
             weight, _ = layer.parameters()
             offset = nn.Parameter(inputs.mean(0))
@@ -68,8 +73,13 @@ class DktRich(Recurrent):
                 optimizer.step()
             inputs = layer(inputs).tanh().detach()
 
-    def describe(self, batch: Batch) -> list[Tensor]:
-        code, which = one_hot(batch)
+    def describe(self, batch: Batch) -> list[NDArray]:
+        return [one_hot(batch)]
+
+    def encode(self, further: list[Tensor]) -> list[Tensor]:
+        code, which = further[-1], None
+        if len(code) >= FEWEST_SHARED and is_plain_cpu(code):
+            code, which = _distinct(code)
         for layer in self.encoder:
             code = layer(code).tanh()
-        return [nn.functional.embedding(which, code)]
+        return [*further[:-1], code if which is None else nn.functional.embedding(which, code)]

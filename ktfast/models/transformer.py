@@ -8,7 +8,7 @@ from torch.nn.functional import embedding
 
 from ktfast.arrays import ranges
 from ktfast.models.batch import Batch
-from ktfast.models.indices import together
+from ktfast.models.transfers import together
 from ktfast.models.windows import check_heads
 from ktfast.ops.dropout import Dropout
 

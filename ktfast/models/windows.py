@@ -6,8 +6,8 @@ from torch.nn.functional import embedding
 
 from ktfast.arrays import cut, ranges
 from ktfast.models.batch import Batch
-from ktfast.models.indices import together
 from ktfast.models.state import State
+from ktfast.models.transfers import together
 
 WINDOW = 200
 

@@ -1,4 +1,4 @@
-"""The two memory recurrences and AKT's attention, as autograd ops. docs/layers.md describes them."""
+"""The memory recurrences and AKT's attention, as autograd ops. docs/layers.md describes them."""
 
 from ktfast.ops import reference
 from ktfast.ops.attention import monotonic_attention

@@ -19,7 +19,7 @@ def attend(
     dropout: nn.Dropout,
     strict: bool,
 ) -> Tensor:
-    """On `[B, T, heads * width]`. A `difficulty [B, T, 1]` makes each query's scores fade faster."""
+    """On `[B, T, heads * width]`. A `difficulty [B, T, 1]` makes a query's scores fade faster."""
     rates = softplus(gammas).flatten()
     if difficulty is not None:
         rates = rates * difficulty.sigmoid().exp()

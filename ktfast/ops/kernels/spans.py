@@ -11,7 +11,7 @@ from ktfast.ops.kernels.backends import Backend
 
 
 class Spans:
-    """For rows whose `leading` sizes are `[B, T]` or `[L]`. Keep it until the kernel is launched."""
+    """For rows whose `leading` sizes are `[B, T]` or `[L]`. It must outlive the launch."""
 
     def __init__(
         self, op: str, backend: Backend, leading: Sequence[int], lengths: Tensor | None
