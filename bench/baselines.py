@@ -1,6 +1,6 @@
-"""The fastest ways we know to run the two recurrences without ktfast's kernels.
+"""The fastest ways we know to run the ops without ktfast's kernels.
 
-They do no masking and keep no state at each length, and the hypernetwork borrows the kernels'
+The recurrences do no masking and keep no state at each length, and the hypernetwork borrows the kernels'
 trick of pooling once for all rounds.
 """
 

@@ -5,6 +5,7 @@ from typing import Any
 
 Result = dict[str, Any]
 MISSED = "MISSED"
+RATIOS = {"targets": ("seconds", ""), "memory_targets": ("bytes", " in memory")}
 UNITS = {
     "µs": ("seconds", 1e-6),
     "ms": ("seconds", 1e-3),
@@ -26,16 +27,12 @@ def verdicts(ours: Result, baselines: dict[str, Result], machine: str) -> list[s
     if baselines:
         baselines = baselines | {"fastest": min(baselines.values(), key=lambda run: run["seconds"])}
     found = []
-    for key, field, words in (
-        ("targets", "seconds", "x"),
-        ("memory_targets", "bytes", "x less memory"),
-    ):
+    for key, (field, words) in RATIOS.items():
         for name, least in ours.get(key, {}).items():
             theirs = baselines.get(name, {}).get(field)
             met = None if None in (theirs, ours[field]) else theirs >= least * ours[field]
-            found.append(
-                _verdict(f"{least:g}{words}{'' if name == 'fastest' else ' ' + name}", met)
-            )
+            against = "" if name == "fastest" else f" {name}"
+            found.append(_verdict(f"{least:g}x{against}{words}", met))
     for limit in filter(None, ours.get("limit", "").split(", ")):
         amount, unit, where = re.fullmatch(r"([\d.]+) (\S+)(?: on an? (.+))?", limit).groups("")
         field, scale = UNITS[unit]

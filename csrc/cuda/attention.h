@@ -87,26 +87,24 @@ struct AttentionHead : TilePlace {
   }
 
   // The dot products of 32 rows of `left` with 32 of `right`. The block's own strip goes last, and
-  // so stays in the two tiles. The left one is kept from the diagonal on. `arriving` is what the
-  // call for `from` needs first, and each call sends for the next one's.
-  KT_DEVICE Patch dots(const float* left, int first, const float* right, int from, float* tiles,
-                       Patch& arriving) const {
+  // so stays in the two tiles. The left one is kept from the diagonal on.
+  KT_DEVICE Patch dots(const float* left, int first, const float* right, int from,
+                       float* tiles) const {
     Patch sums{};
     KT_NO_UNROLL
-    for (int done = 1, next = after(strip); done <= strips; ++done, next = after(next)) {
-      if (from == first && done == 1) arriving = fetch(right, from, next);
+    for (int done = 1; done <= strips; ++done) {
+      const int next = strip + done - (strip + done < strips ? 0 : strips);
+      const Patch arriving = fetch(right, from, next);
       barrier();
       if (from == first || strips > 1) put(tiles, fetch(left, first, next));
       put(tiles + kTileFloats, arriving);
       barrier();
-      arriving = fetch(right, done < strips ? from : greater(from - kSide, 0), after(next));
       add_dots(sums, tiles, tiles + kTileFloats, width - next * kSide);
     }
     return sums;
   }
-  KT_DEVICE int after(int of_strip) const { return of_strip + 1 < strips ? of_strip + 1 : 0; }
-  KT_DEVICE Patch scores(int first, int from, float* tiles, Patch& arriving) const {
-    Patch sums = dots(in.queries, first, in.keys, from, tiles, arriving);
+  KT_DEVICE Patch scores(int first, int from, float* tiles) const {
+    Patch sums = dots(in.queries, first, in.keys, from, tiles);
     KT_EACH(i, kQuad) sums[i] = scale * sums[i];
     return sums;
   }
@@ -184,9 +182,8 @@ void attention_forward_kernel(Problem problem, AttentionInputs in, int parts, bo
   for (int first = part * kSide; first < h.steps; first += parts * kSide) {
     Array<Query, kQuad> queries = h.queries_from(first);
     Quad sums{};
-    Patch next_keys{};
     for (int from = first; from >= 0; from -= kSide) {
-      const Patch scores = h.scores(first, from, tiles, next_keys);
+      const Patch scores = h.scores(first, from, tiles);
       const int key = from + h.across * kQuad;
       KT_EACH(i, kQuad) {
         Query& q = queries[i];
@@ -207,7 +204,7 @@ void attention_forward_kernel(Problem problem, AttentionInputs in, int parts, bo
     sums = {};
     for (int from = first; from >= 0; from -= kSide) {
       const Patch arriving = h.fetch(in.values, from, h.strip);
-      Patch patch = h.scores(first, from, tiles, next_keys);
+      Patch patch = h.scores(first, from, tiles);
       const int key = from + h.across * kQuad;
       const Patch gains = h.gains(queries, key);
       KT_EACH(i, kQuad) {  // (11), rescaling what is summed so far whenever the top rises
@@ -261,10 +258,10 @@ void attention_backward_kernel(Problem problem, AttentionInputs in, AttentionGra
       if (queries[i].step < h.steps) queries[i].norm = in.normalisers[h.entry(queries[i].step)];
     }
 
-    Patch d_queries{}, next_keys{}, next_values{};
+    Patch d_queries{};
     for (int from = first; from >= 0; from -= kSide) {
-      Patch d_patch = h.dots(grad.reads, first, in.values, from, d_reads, next_values);
-      Patch patch = h.scores(first, from, asking, next_keys), d_keys{}, d_values{};
+      Patch d_patch = h.dots(grad.reads, first, in.values, from, d_reads);
+      Patch patch = h.scores(first, from, asking), d_keys{}, d_values{};
       if (from < first) {
         d_keys = h.fetch(grad.keys, from, h.strip);
         d_values = h.fetch(grad.values, from, h.strip);
