@@ -1,7 +1,7 @@
 """The fastest ways we know to run the ops without ktfast's kernels.
 
-The recurrences do no masking and keep no state at each length, and the hypernetwork borrows the kernels'
-trick of pooling once for all rounds.
+The recurrences do no masking and keep no state at each length, and the hypernetwork borrows the
+kernels' trick of pooling once for all rounds.
 """
 
 from collections.abc import Callable, Sequence

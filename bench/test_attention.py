@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from jobs import SKILLS, STEPS
-from summary import OURS
+from summary import OURS, TENSOR_CORES
 from torch.nn.functional import binary_cross_entropy
 
 import ktfast
@@ -21,6 +21,11 @@ PYKT_SHAPE = (BATCH, STEPS, 8, 32)  # windows, steps, heads, width
 
 def fused_attention(keys, values, rates):
     return ktfast.ops.monotonic_attention(keys, keys, values, rates, strict=True)
+
+
+def half_attention(keys, values, rates):
+    with ktfast.ops.tensor_cores():
+        return fused_attention(keys, values, rates)
 
 
 def eager_attention(keys, values, rates):
@@ -39,7 +44,12 @@ def pykt_attention(keys, values, rates):
     return reads.transpose(1, 2).flatten(2)
 
 
-RUNS = {OURS: fused_attention, "eager": eager_attention, "pyKT": pykt_attention}
+RUNS = {
+    OURS: fused_attention,
+    TENSOR_CORES: half_attention,
+    "eager": eager_attention,
+    "pyKT": pykt_attention,
+}
 
 
 @pytest.fixture(autouse=True)
@@ -53,8 +63,8 @@ def pykt_can_run(who, device):
     "shape", [(12, 200, 4, 32), (24, 200, 8, 32), (100, 20, 3, 10), PYKT_SHAPE], ids=str
 )
 def test_attention(shape, who, device, measure):
-    if shape == PYKT_SHAPE and device.type != "cuda":
-        pytest.skip("a GPU target")
+    if (shape == PYKT_SHAPE or who == TENSOR_CORES) and device.type != "cuda":
+        pytest.skip("needs a GPU")
     windows, steps, heads, width = shape
     keys, values, seed = torch.randn(3, windows, steps, heads * width, device=device) / 2
     rates = 0.1 + torch.rand(heads, device=device) / 2

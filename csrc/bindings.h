@@ -24,7 +24,7 @@ using Addresses = std::array<uintptr_t, Count>;
 using LaunchFields = std::tuple<int, int, int, uintptr_t>;
 using ProblemFields = std::tuple<int64_t, int64_t, int, int, uintptr_t, uintptr_t, int>;
 using HyperFields = std::tuple<int, int, float, float>;
-using AttentionFields = std::tuple<int, float, float>;
+using AttentionFields = std::tuple<int, float, float, int>;
 
 template <class Struct, size_t Count, class... Leading>
 Struct with_addresses(const Addresses<Count>& addresses, Leading... leading) {
@@ -48,8 +48,8 @@ HyperInputsOf<Element> unpack(const HyperFields& fields, const Addresses<9>& add
 }
 
 inline AttentionInputs unpack(const AttentionFields& fields, const Addresses<7>& addresses) {
-  const auto [strict, dropout, floor] = fields;
-  return with_addresses<AttentionInputs>(addresses, strict, dropout, floor);
+  const auto [strict, dropout, floor, half] = fields;
+  return with_addresses<AttentionInputs>(addresses, strict, dropout, floor, half);
 }
 
 using Unlocked = pybind11::call_guard<pybind11::gil_scoped_release>;

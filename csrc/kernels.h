@@ -148,6 +148,7 @@ constexpr int kNormalisers = sizeof(Normalisers) / sizeof(float);
 struct AttentionInputs {
   int strict;                            // a step does not attend to itself
   float dropout, floor;                  // the share of weights dropped, and the least fading
+  int half;                              // CUDA: the products are on tensor cores
   const float *queries, *keys, *values;  // [L, heads * width]
   const float* rates;                    // [L, heads]: how fast a score fades with distance
   const int64_t* seed;                   // [1]; null without dropout

@@ -5,7 +5,8 @@
 // earliest, carrying the plain softmax's sum over later steps. Forward needs a pass before that,
 // for that softmax's normaliser, and deals the tiles of queries among `parts` blocks. Backward
 // reads the normalisers, and keeps a window's queries in one block, so that each element of the
-// keys' and values' gradients is summed by one thread, in order.
+// keys' and values' gradients is summed by one thread, in order. On tensor cores it scales the
+// reads' gradient for each tile of queries.
 #pragma once
 
 #include "../draws.h"
@@ -13,8 +14,16 @@
 
 namespace ktfast {
 
-constexpr int kAttentionForwardBytes = 4 * kTileFloats * sizeof(float);
-constexpr int kAttentionBackwardBytes = 5 * kTileFloats * sizeof(float);
+// Shared memory has the products' scratch, the warps' maxima, and then the tiles.
+constexpr int kForwardTiles = 4, kBackwardTiles = 5;
+template <class Tiles>
+constexpr int kMaximaFloats = Tiles::kScalesGradients ? 8 : 0;
+template <class Tiles>
+constexpr int attention_bytes(int tiles) {
+  return (Tiles::kScratchFloats + kMaximaFloats<Tiles>)*sizeof(float) +
+         tiles * Tiles::kSize * sizeof(typename Tiles::Element);
+}
+
 constexpr float kLowest = -1e30f;
 
 KT_INLINE int strips_of(const Problem& problem) { return (problem.dim + kSide - 1) / kSide; }
@@ -28,7 +37,12 @@ struct Query {
   float later;  // the plain softmax's sum over the tiles so far
 };
 
+template <class Tiles>
 struct AttentionHead : TilePlace {
+  using Element = typename Tiles::Element;
+
+  float* const shared = reinterpret_cast<float*>(shared_memory());
+  const Tiles products{shared};
   const AttentionInputs& in;
   const Draws draws;
   const bool aligned;  // every quad of a row can be moved in one access
@@ -51,6 +65,10 @@ struct AttentionHead : TilePlace {
         steps(span.stop - span.start),
         scale(reciprocal(square_root(width))) {}
 
+  KT_DEVICE Element* tile(int index) const {
+    return reinterpret_cast<Element*>(shared + Tiles::kScratchFloats + kMaximaFloats<Tiles>) +
+           index * Tiles::kSize;
+  }
   KT_DEVICE int64_t entry(int step) const { return (span.start + step) * heads + head; }
   KT_DEVICE bool reports(const Query& q) const {
     return strip == 0 && across == 0 && q.step < steps;
@@ -86,27 +104,25 @@ struct AttentionHead : TilePlace {
       });
   }
 
-  // The dot products of 32 rows of `left` with 32 of `right`. The block's own strip goes last, and
-  // so stays in the two tiles. The left one is kept from the diagonal on.
-  KT_DEVICE Patch dots(const float* left, int first, const float* right, int from,
-                       float* tiles) const {
+  // The dot products of 32 rows of `factor * left` with 32 of `right`. The block's own strip goes
+  // last, and so stays in the two tiles. The left one is kept from the diagonal on.
+  KT_DEVICE Patch dots(const float* left, int first, const float* right, int from, Element* tiles,
+                       float factor = 1) const {
     Patch sums{};
     KT_NO_UNROLL
     for (int done = 1; done <= strips; ++done) {
       const int next = strip + done - (strip + done < strips ? 0 : strips);
       const Patch arriving = fetch(right, from, next);
       barrier();
-      if (from == first || strips > 1) put(tiles, fetch(left, first, next));
-      put(tiles + kTileFloats, arriving);
+      if (from == first || strips > 1) products.put(tiles, factor * fetch(left, first, next));
+      products.put(tiles + Tiles::kSize, arriving);
       barrier();
-      add_dots(sums, tiles, tiles + kTileFloats, width - next * kSide);
+      products.add_dots(sums, tiles, tiles + Tiles::kSize, width - next * kSide);
     }
     return sums;
   }
-  KT_DEVICE Patch scores(int first, int from, float* tiles) const {
-    Patch sums = dots(in.queries, first, in.keys, from, tiles);
-    KT_EACH(i, kQuad) sums[i] = scale * sums[i];
-    return sums;
+  KT_DEVICE Patch scores(int first, int from, Element* tiles) const {
+    return scale * dots(in.queries, first, in.keys, from, tiles);
   }
 
   KT_DEVICE Array<Query, kQuad> queries_from(int first) const {
@@ -170,14 +186,14 @@ struct AttentionHead : TilePlace {
   KT_DEVICE static float inverse(float sum) { return sum > 0 ? reciprocal(sum) : 0; }
 };
 
+template <class Tiles>
 KT_KERNEL(kTileThreads, 4)
 void attention_forward_kernel(Problem problem, AttentionInputs in, int parts, bool aligned) {
   // The last parts have the most keys, and start first.
   const unsigned tasks = problem.students * problem.slots * strips_of(problem);
   const int part = parts - 1 - unsigned(block_index()) / tasks;
-  const AttentionHead h(problem, in, unsigned(block_index()) % tasks, aligned);
-  float* const tiles = reinterpret_cast<float*>(shared_memory());
-  float *const values = tiles + 2 * kTileFloats, *const weights = tiles + 3 * kTileFloats;
+  const AttentionHead<Tiles> h(problem, in, unsigned(block_index()) % tasks, aligned);
+  auto *const tiles = h.tile(0), *const values = h.tile(2), *const weights = h.tile(3);
 
   for (int first = part * kSide; first < h.steps; first += parts * kSide) {
     Array<Query, kQuad> queries = h.queries_from(first);
@@ -218,10 +234,10 @@ void attention_forward_kernel(Problem problem, AttentionInputs in, int parts, bo
         reads[i] = shrink * reads[i];
         KT_EACH(j, kQuad) patch[i][j] = powers[j] * gains[i][j];
       }
-      h.put(values, arriving);
-      h.put(weights, patch);
+      h.products.put(values, arriving);
+      h.products.put(weights, patch);
       barrier();
-      h.add_product(reads, weights, values, h.steps - from);
+      h.products.add_product(reads, weights, values, h.steps - from);
     }
     KT_EACH(i, kQuad) {
       Query& q = queries[i];
@@ -236,31 +252,36 @@ void attention_forward_kernel(Problem problem, AttentionInputs in, int parts, bo
   clear_padding(&in.normalisers->plain_top, h.span, h.heads * kNormalisers);
 }
 
+template <class Tiles>
 KT_KERNEL(kTileThreads, 3)
 void attention_backward_kernel(Problem problem, AttentionInputs in, AttentionGradients grad,
                                bool aligned) {
-  const AttentionHead h(problem, in, block_index(), aligned);
+  const AttentionHead<Tiles> h(problem, in, block_index(), aligned);
   // The values' tile follows d_reads, and the scores' gradients take it over.
-  float* const d_reads = reinterpret_cast<float*>(shared_memory());
-  float *const d_scores = d_reads + kTileFloats, *const asking = d_reads + 2 * kTileFloats;
-  float *const keys = d_reads + 3 * kTileFloats, *const weights = d_reads + 4 * kTileFloats;
+  auto *const d_reads = h.tile(0), *const d_scores = h.tile(1), *const asking = h.tile(2);
+  auto *const keys = h.tile(3), *const weights = h.tile(4);
 
   for (int first = 0; first < h.steps; first += kSide) {
     Array<Query, kQuad> queries = h.queries_from(first);
     Quad means{}, d_rates{};  // a mean of the weights' gradients is the read times its gradient
+    float largest = 0;
     for (int strip = 0; strip < h.strips; ++strip) {
       const Patch read = h.fetch(in.reads, first, strip),
                   d_read = h.fetch(grad.reads, first, strip);
       KT_EACH(i, kQuad) means[i] += dot(read[i], d_read[i]);
+      KT_EACH(i, kQuad) largest = largest_magnitude(d_read[i], largest);
     }
+    Scaling scaling;
+    if constexpr (Tiles::kScalesGradients)
+      scaling = block_scaling(largest, h.shared + Tiles::kScratchFloats);
     KT_EACH(i, kQuad) {
-      means[i] = h.row_sum(means[i]);
+      means[i] = scaling.up * h.row_sum(means[i]);
       if (queries[i].step < h.steps) queries[i].norm = in.normalisers[h.entry(queries[i].step)];
     }
 
     Patch d_queries{};
     for (int from = first; from >= 0; from -= kSide) {
-      Patch d_patch = h.dots(grad.reads, first, in.values, from, d_reads);
+      Patch d_patch = h.dots(grad.reads, first, in.values, from, d_reads, scaling.up);
       Patch patch = h.scores(first, from, asking), d_keys{}, d_values{};
       if (from < first) {
         d_keys = h.fetch(grad.keys, from, h.strip);
@@ -279,18 +300,18 @@ void attention_backward_kernel(Problem problem, AttentionInputs in, AttentionGra
           patch[i][j] = weight[j] * gains[i][j];
         }
       }
-      h.put(weights, patch);
-      h.put(d_scores, d_patch);
+      h.products.put(weights, patch);
+      h.products.put(d_scores, d_patch);
       barrier();
-      h.add_outer(d_values, weights, d_reads, h.steps - first);
+      h.products.add_outer(d_values, weights, d_reads, h.steps - first, scaling.down);
       h.write(grad.values, from, d_values);
-      h.add_outer(d_keys, d_scores, asking, h.steps - first);
+      h.products.add_outer(d_keys, d_scores, asking, h.steps - first, scaling.down);
       h.write(grad.keys, from, d_keys);
-      h.add_product(d_queries, d_scores, keys, h.steps - from);
+      h.products.add_product(d_queries, d_scores, keys, h.steps - from, scaling.down);
     }
     h.write(grad.queries, first, d_queries);
     KT_EACH(i, kQuad) {
-      const float d_rate = h.row_sum(d_rates[i]);
+      const float d_rate = scaling.down * h.row_sum(d_rates[i]);
       if (h.reports(queries[i])) grad.rates[h.entry(queries[i].step)] = d_rate;
     }
   }

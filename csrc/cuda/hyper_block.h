@@ -78,11 +78,6 @@ struct GateTape {
   }
 };
 
-// A power of two that takes gradients into float16's range, and its inverse.
-struct Scaling {
-  float up = 1, down = 1;
-};
-
 struct StoredField {
   Quad* first;
 
@@ -359,21 +354,15 @@ struct HyperBlock : Products {
     }
   }
 
-  // Takes the block's largest |quad(i)| to between 8 and 16. The erase gate's gradient is up to
-  // kMemoryLimit / 4 times that, which float16 still holds.
+  // For the block's largest |quad(i)|. The erase gate's gradient is up to kMemoryLimit / 4 times
+  // that, which float16 still holds.
   template <class QuadOfRow>
   KT_DEVICE Scaling scaling_for(QuadOfRow quad) const {
     if constexpr (Products::kScalesGradients) {
-      constexpr int kBias = 127, kMantissa = 23, kTarget = 3;
-      static_assert((2 << kTarget) * kMemoryLimit / 4 < 65504);
+      static_assert((2 << kScaledExponent) * kMemoryLimit / 4 < 65504);
       float largest = 0;
-      each_row([&](int i) {
-        const Quad x = quad(i);
-        KT_EACH(c, kQuad) largest = fmaxf(largest, fabsf(x[c]));
-      });
-      largest = block_max(largest, shared(layout.maxima()));
-      const int shift = greater((bits_of(largest) >> kMantissa) - kBias - kTarget, 1 - kBias);
-      return {from_bits((kBias - shift) << kMantissa), from_bits((kBias + shift) << kMantissa)};
+      each_row([&](int i) { largest = largest_magnitude(quad(i), largest); });
+      return block_scaling(largest, shared(layout.maxima()));
     } else {
       return {};
     }

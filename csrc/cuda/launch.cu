@@ -8,6 +8,7 @@
 #include "hyper_matrices.h"
 #include "hyper_scan.h"
 #include "memory_scan.h"
+#include "tensor_tiles.h"
 
 namespace ktfast {
 namespace {
@@ -115,6 +116,25 @@ int64_t attention_tasks(const Problem& problem) {
   return problem.students * problem.slots * strips_of(problem);
 }
 
+// A part for each tile of queries in a window of twice the mean length, or of the padded length.
+template <class Tiles>
+void launch_attention(const Launch& launch, const Problem& problem, const AttentionInputs& in) {
+  if (problem.rows == 0) return;
+  const int parts = ceil_div(problem.rows * (problem.starts ? 2 : 1), problem.students * kSide);
+  launch_kernel(launch, attention_forward_kernel<Tiles>, attention_tasks(problem) * parts,
+                kTileThreads, attention_bytes<Tiles>(kForwardTiles), problem, in, parts,
+                in_whole_quads(problem, in.queries, in.keys, in.values, in.reads));
+}
+
+template <class Tiles>
+void launch_attention_backward(const Launch& launch, const Problem& problem,
+                               const AttentionInputs& in, const AttentionGradients& grad) {
+  launch_kernel(launch, attention_backward_kernel<Tiles>, attention_tasks(problem), kTileThreads,
+                attention_bytes<Tiles>(kBackwardTiles), problem, in, grad,
+                in_whole_quads(problem, in.queries, in.keys, in.values, in.reads, grad.reads,
+                               grad.queries, grad.keys, grad.values));
+}
+
 }  // namespace
 
 int lanes(const Launch&) { return kWarpColumns; }
@@ -133,7 +153,8 @@ int shared_bytes(int slots, int dim) {
   const MemoryShape shape = memory_shape(slots, dim);
   return std::max({shape.forward_floats() * kFloat, shape.backward_floats() * kFloat,
                    hyper_shared_bytes<float>(slots, dim), hyper_shared_bytes<Half>(slots, dim),
-                   kAttentionForwardBytes, kAttentionBackwardBytes});
+                   attention_bytes<FloatTiles>(kBackwardTiles),
+                   attention_bytes<TensorTiles>(kBackwardTiles)});
 }
 
 void memory_forward(const Launch& launch, const Problem& problem, const MemoryInputs& in,
@@ -179,21 +200,15 @@ void hyper_backward(const Launch& launch, const Problem& problem, const HyperInp
   launch_backward(launch, problem, in, grad);
 }
 
-// A part for each tile of queries in a window of twice the mean length, or of the padded length.
 void attention_forward(const Launch& launch, const Problem& problem, const AttentionInputs& in) {
-  if (problem.rows == 0) return;
-  const int parts = ceil_div(problem.rows * (problem.starts ? 2 : 1), problem.students * kSide);
-  launch_kernel(launch, attention_forward_kernel, attention_tasks(problem) * parts, kTileThreads,
-                kAttentionForwardBytes, problem, in, parts,
-                in_whole_quads(problem, in.queries, in.keys, in.values, in.reads));
+  (in.half ? launch_attention<TensorTiles> : launch_attention<FloatTiles>)(launch, problem, in);
 }
 
 void attention_backward(const Launch& launch, const Problem& problem, const AttentionInputs& in,
                         const AttentionGradients& grad) {
-  launch_kernel(launch, attention_backward_kernel, attention_tasks(problem), kTileThreads,
-                kAttentionBackwardBytes, problem, in, grad,
-                in_whole_quads(problem, in.queries, in.keys, in.values, in.reads, grad.reads,
-                               grad.queries, grad.keys, grad.values));
+  const auto run =
+      in.half ? launch_attention_backward<TensorTiles> : launch_attention_backward<FloatTiles>;
+  run(launch, problem, in, grad);
 }
 
 }  // namespace ktfast

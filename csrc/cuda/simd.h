@@ -71,6 +71,25 @@ KT_DEVICE float block_max(float x, float* warps) {
   return x;
 }
 
+KT_DEVICE float largest_magnitude(const Quad& x, float so_far) {
+  KT_EACH(c, kQuad) so_far = fmaxf(so_far, fabsf(x[c]));
+  return so_far;
+}
+
+// A power of two that takes gradients into float16's range, and its inverse.
+struct Scaling {
+  float up = 1, down = 1;
+};
+constexpr int kScaledExponent = 3;
+
+// Takes the largest of the block's magnitudes to between 8 and 16.
+KT_DEVICE Scaling block_scaling(float magnitude, float* warps) {
+  constexpr int kBias = 127, kMantissa = 23;
+  const int exponent = (bits_of(block_max(magnitude, warps)) >> kMantissa) - kBias;
+  const int shift = greater(exponent - kScaledExponent, 1 - kBias);
+  return {from_bits((kBias - shift) << kMantissa), from_bits((kBias + shift) << kMantissa)};
+}
+
 KT_DEVICE float strided_sum(const float* first, int count, int stride) {
   float sum = 0;
   for (int i = 0; i < count; ++i) sum += first[i * stride];

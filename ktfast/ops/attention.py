@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ktfast.ops import checks, derivatives
-from ktfast.ops.kernels import attention, backends
+from ktfast.ops.kernels import attention, backends, first_use
 from ktfast.ops.kernels.attention import NAME
+from ktfast.ops.precision import wants_tensor_cores
 
 
 def monotonic_attention(
@@ -22,7 +23,8 @@ def monotonic_attention(
 ) -> Tensor:
     """AKT's causal attention, whose scores fade with a distance that depends on the context.
 
-    `reference.monotonic_attention` spells it out. The kernels store nothing of size T x T.
+    `reference.monotonic_attention` spells it out. The kernels store nothing of size T x T. On a
+    GPU they use tensor cores under autocast, or within `tensor_cores()`.
 
     Args:
         queries: `[B, T, heads * width]`, or `[L, heads * width]` for windows one after another.
@@ -56,9 +58,9 @@ def monotonic_attention(
     rows = [
         each if dtype is torch.float64 else each.float() for each in (queries, keys, values, rates)
     ]
-    given = attention.Inputs._make(
-        [*rows, lengths, seed, bool(strict), float(dropout), float(floor)]
-    )
+    half = wants_tensor_cores(queries) and not first_use.without_tensor_cores
+    settings = bool(strict), float(dropout), float(floor), half
+    given = attention.Inputs._make([*rows, lengths, seed, *settings])
     if (
         dtype is torch.float64
         or not backends.has_kernels(queries.device)

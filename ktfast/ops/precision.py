@@ -13,10 +13,10 @@ _this_thread = threading.local()
 
 @contextmanager
 def tensor_cores(enabled: bool = True) -> Iterator[None]:
-    """Within this, in this thread, `hyper_scan` does or does not use a GPU's tensor cores.
+    """Within this, in this thread, ktfast's ops do or do not use a GPU's tensor cores.
 
-    Elsewhere it uses them under autocast. Unlike autocast, this changes no other operation, and so
-    needs no `GradScaler`. Backward follows its forward call.
+    Elsewhere `hyper_scan` and `monotonic_attention` use them under autocast. Unlike autocast, this
+    changes no other operation, and so needs no `GradScaler`. Backward follows its forward call.
 
     Args:
         enabled: Whether to use them, where the device and the sizes allow.

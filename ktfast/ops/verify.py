@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +15,17 @@ def _leading(lengths: tuple[int, ...], packed: bool) -> tuple[int, ...]:
     return (sum(lengths),) if packed else (len(lengths), max(lengths, default=0))
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Precision:
+    half: bool = False  # on tensor cores
+
+    @property
+    def tolerance(self) -> float:
+        return HALF_TOLERANCE if self.half else TOLERANCE
+
+
 @dataclass(frozen=True)
-class Case:
+class Case(_Precision):
     """A random problem. With `rounds` it is for the hypernetwork, and otherwise for erase/add."""
 
     lengths: tuple[int, ...]
@@ -27,11 +36,6 @@ class Case:
     packed: bool = False
     shared: bool = False  # one first memory for all students
     deltas: tuple[float, float] = (1.3, 1.4)
-    half: bool = False  # on tensor cores
-
-    @property
-    def tolerance(self) -> float:
-        return HALF_TOLERANCE if self.half else TOLERANCE
 
     def inputs(self, seed: int = 0) -> dict[str, Tensor]:
         generator = torch.Generator().manual_seed(seed)
@@ -81,7 +85,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class AttentionCase:
+class AttentionCase(_Precision):
     """A random problem for the monotonic attention."""
 
     lengths: tuple[int, ...]
@@ -93,8 +97,6 @@ class AttentionCase:
     floor: float = 0.0
     tied: bool = False  # the keys are the queries too, and each head has one rate
     spread: float = 1.0  # of the queries and the keys
-    half: ClassVar[bool] = False
-    tolerance: ClassVar[float] = TOLERANCE
 
     def inputs(self, seed: int = 0) -> dict[str, Tensor]:
         generator = torch.Generator().manual_seed(seed)
@@ -105,17 +107,18 @@ class AttentionCase:
         return inputs if self.tied else inputs | {"queries": self.spread * queries}
 
     def run(self, inputs: dict[str, Tensor], lengths: Tensor | None = None) -> tuple[Tensor]:
-        reads = ops.monotonic_attention(
-            inputs["keys" if self.tied else "queries"],
-            inputs["keys"],
-            inputs["values"],
-            inputs["rates"],
-            torch.tensor(self.lengths, dtype=torch.int64) if lengths is None else lengths,
-            strict=self.strict,
-            dropout=self.dropout,
-            floor=self.floor,
-            seed=torch.tensor(7).to(inputs["keys"].device),
-        )
+        with ops.tensor_cores(self.half):
+            reads = ops.monotonic_attention(
+                inputs["keys" if self.tied else "queries"],
+                inputs["keys"],
+                inputs["values"],
+                inputs["rates"],
+                torch.tensor(self.lengths, dtype=torch.int64) if lengths is None else lengths,
+                strict=self.strict,
+                dropout=self.dropout,
+                floor=self.floor,
+                seed=torch.tensor(7).to(inputs["keys"].device),
+            )
         return (reads,)
 
 

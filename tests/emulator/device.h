@@ -182,9 +182,12 @@ struct RowsOfTile {
 };
 using LeftTile = RowsOfTile<false>;
 using TransposedTile = RowsOfTile<true>;
-struct RightTile {
+template <bool Transposed>
+struct ColumnOfTile {
   float column[kTileSize];
 };
+using RightTile = ColumnOfTile<false>;
+using TransposedRightTile = ColumnOfTile<true>;
 struct SumTile {
   float column[kLaneRows];
 };
@@ -203,14 +206,17 @@ void load_tile(RowsOfTile<Transposed>& tile, const Half* corner, int stride) {
       tile.rows[i][k] = unpack_halves(x.bits).x;
     }
 }
-inline void load_tile(RightTile& tile, const Half* corner, int stride) {
+template <bool Transposed>
+void load_tile(ColumnOfTile<Transposed>& tile, const Half* corner, int stride) {
   require_tile(corner, stride);
-  for (int k = 0; k < kTileSize; ++k)
-    tile.column[k] = unpack_halves(corner[k * stride + tile_column()].bits).x;
+  for (int k = 0; k < kTileSize; ++k) {
+    const Half x = corner[Transposed ? tile_column() * stride + k : k * stride + tile_column()];
+    tile.column[k] = unpack_halves(x.bits).x;
+  }
 }
 inline void clear_tile(SumTile& sums) { sums = {}; }
-template <class Left>
-void add_product(SumTile& sums, const Left& left, const RightTile& right) {
+template <class Left, class Right>
+void add_product(SumTile& sums, const Left& left, const Right& right) {
   for (int i = 0; i < kLaneRows; ++i)
     for (int k = 0; k < kTileSize; ++k) sums.column[i] += left.rows[i][k] * right.column[k];
 }

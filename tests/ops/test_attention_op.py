@@ -59,7 +59,15 @@ def test_opcheck(packed, where):
     case = AttentionCase((5, 0, 3), 2, 3, packed)
     inputs = {name: each.to(where) for name, each in case.inputs().items()}
     rows = [inputs[name] for name in attention.Inputs._fields[:4]]
-    arguments = *rows, torch.tensor(case.lengths), torch.tensor(1, device=where), True, 0.1, 0.01
+    arguments = (
+        *rows,
+        torch.tensor(case.lengths),
+        torch.tensor(1, device=where),
+        True,
+        0.1,
+        0.01,
+        False,
+    )
     outputs = attention.op(*arguments)
     backward = torch.ops.ktfast.monotonic_attention_backward.default
     reports = [torch.library.opcheck(backward, (rows[0] + 1, *outputs, *arguments))]

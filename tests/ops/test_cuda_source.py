@@ -181,7 +181,7 @@ def test_sm_75_has_no_spills(tmp_path):
     frames = re.findall(
         r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", report
     )
-    assert len(frames) == report.count("Compiling entry function") == 19
+    assert len(frames) == report.count("Compiling entry function") == 21
     assert set(frames) == {("0", "0", "0")}, report
     assert "smem" not in report  # all shared memory is dynamic, which the next test covers
 

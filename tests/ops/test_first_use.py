@@ -1,5 +1,7 @@
 """The check before a GPU kernel's first use, on a GPU or under the emulator."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -97,6 +99,18 @@ def test_broken_tensor_cores_give_way_to_float32(kernel, device, launched):
         found = [errors(HALF, device) for _ in range(2)]
     assert len(caught) == launched.count(kernel) == 1
     assert max(max(each.values()) for each in found) <= TOLERANCE
+
+
+def test_the_attentions_tensor_cores_give_way_too(device, backend, monkeypatch):
+    run = backend.run
+
+    def only_in_float32(kernel, launch, problem, settings, *addresses):
+        if not settings[-1]:
+            run(kernel, launch, problem, settings, *addresses)
+
+    monkeypatch.setattr(backend, "run", only_in_float32)
+    with pytest.warns(RuntimeWarning, match="using float32"):
+        assert max(errors(replace(ATTENTION, half=True), device).values()) <= TOLERANCE
 
 
 def test_they_give_way_in_a_graph_that_was_compiled_for_them(device, launched):

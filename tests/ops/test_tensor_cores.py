@@ -1,4 +1,4 @@
-"""The hypernetwork on tensor cores, on a GPU or under the emulator."""
+"""The hypernetwork and the attention on tensor cores, on a GPU or under the emulator."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ import torch
 from ktfast import ops
 from ktfast.ops.accuracy import HALF_TOLERANCE, TOLERANCE, relative_error
 from ktfast.ops.kernels import backends
-from ktfast.ops.verify import Case, differentiate, errors
+from ktfast.ops.verify import ATTENTION_CASES, AttentionCase, Case, differentiate, errors
 
 CASES = [
     Case((3, 0, 2), 20, 50, rounds=2, shared=True, half=True),
@@ -38,13 +38,22 @@ def test_matches_reference(case, device):
     assert found["reads"] > 1e-6 or not sum(case.lengths)  # or float32 ran
 
 
-@pytest.mark.parametrize("scale", [1e-30, 1e-6, 1e4, 1e30])
-def test_any_loss_scale_is_as_accurate(scale, device):
-    def scaled(inputs):
-        return tuple(scale * each for each in SMALL.run(inputs))
+@pytest.mark.parametrize("case", ATTENTION_CASES, ids=lambda case: case.width)
+def test_attention_matches_reference(case, device):
+    found = errors(replace(case, half=True), device)
+    assert TOLERANCE < max(found.values()) <= HALF_TOLERANCE, found
 
-    expected = differentiate(scaled, {name: each.double() for name, each in SMALL.inputs().items()})
-    got = differentiate(scaled, on(device, SMALL))
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-6, 1e4, 1e30])
+@pytest.mark.parametrize(
+    "case", [SMALL, AttentionCase((9,), 1, 8, half=True)], ids=["hyper", "akt"]
+)
+def test_any_loss_scale_is_as_accurate(case, scale, device):
+    def scaled(inputs):
+        return tuple(scale * each for each in case.run(inputs))
+
+    expected = differentiate(scaled, {name: each.double() for name, each in case.inputs().items()})
+    got = differentiate(scaled, on(device, case))
     assert max(relative_error(got[name], expected[name]) for name in got) <= HALF_TOLERANCE
 
 

@@ -84,6 +84,7 @@ namespace wmma = nvcuda::wmma;
 using LeftTile = wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major>;
 using TransposedTile = wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major>;
 using RightTile = wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major>;
+using TransposedRightTile = wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major>;
 using SumTile = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
 
 template <class Operand>
@@ -91,8 +92,8 @@ KT_DEVICE void load_tile(Operand& tile, const Half* corner, int stride) {
   wmma::load_matrix_sync(tile, reinterpret_cast<const __half*>(corner), stride);
 }
 KT_DEVICE void clear_tile(SumTile& sums) { wmma::fill_fragment(sums, 0.0f); }
-template <class Left>
-KT_DEVICE void add_product(SumTile& sums, const Left& left, const RightTile& right) {
+template <class Left, class Right>
+KT_DEVICE void add_product(SumTile& sums, const Left& left, const Right& right) {
   wmma::mma_sync(sums, left, right, sums);
 }
 KT_DEVICE void scale_tile(SumTile& sums, float factor) {

@@ -33,12 +33,12 @@ class Inputs(NamedTuple):
     strict: bool
     dropout: float
     floor: float
+    half: bool  # on tensor cores, where there are any
 
     def reference(self, *differentiable: Tensor) -> Tensor:
         """With other queries, keys, values and rates, if they are given."""
-        return reference.monotonic_attention(
-            **Inputs._make([*differentiable, *self[len(differentiable) :]])._asdict()
-        )
+        arguments = [*differentiable, *self[len(differentiable) : -1]]
+        return reference.monotonic_attention(**dict(zip(self._fields[:-1], arguments, strict=True)))
 
     def output_shapes(self) -> list[tuple[int, ...]]:
         return [self.keys.shape, (*self.rates.shape, NORMALISERS)]
@@ -57,7 +57,7 @@ def _launch(kernel: str, given: Inputs, outputs: Sequence[Tensor], *gradients: l
         *map(backend.address, outputs, given.output_shapes()),
     )
     problem = spans.problem(heads, given.keys.shape[-1] // heads)
-    settings = given.strict, given.dropout, given.floor
+    settings = given.strict, given.dropout, given.floor, given.half
     backend.run(kernel, backend.launch(), problem, settings, addresses, *gradients)
 
 
@@ -75,12 +75,13 @@ def _run_backward(grad: Tensor, outputs: Sequence[Tensor], given: Inputs) -> Ten
     return grads
 
 
-def _largest_error(device: torch.device, width: int) -> float:
+def _largest_error(device: torch.device, width: int, half: bool) -> float:
     normal, on_device = first_use.normals(), partial(first_use.on_device, device)
     lengths = torch.tensor([35, 0, 2], device="cpu")  # the first passes a tile
     queries, keys, values, grad = normal(4, 37, 2 * width)
     seed = torch.tensor(1, device="cpu")
-    given = Inputs(queries, keys, values, normal(37, 2).abs(), lengths, seed, True, 0.25, 0.01)
+    rates = normal(37, 2).abs()
+    given = Inputs(queries, keys, values, rates, lengths, seed, True, 0.25, 0.01, half)
     expected = given.reference(), *derivatives.backward_of(given.reference, given[:4], grad)
     small = Inputs._make(map(on_device, given))
     outputs = _run_forward(small)
@@ -88,17 +89,25 @@ def _largest_error(device: torch.device, width: int) -> float:
     return max(map(relative_error, got, expected))
 
 
-def _forward(*arguments: Any) -> Tensors:
-    given = Inputs(*arguments)
+def _checked(given: Inputs) -> Inputs:
+    """The same, but in float32 if the tensor cores fail their first use."""
     backend = backends.backend_for(given.keys.device)
-    if not backend.is_cpu:
-        width = given.keys.shape[-1] // given.rates.shape[-1]
-        first_use.passes(backend, NAME, (width,), partial(_largest_error, backend.device, width))
-    return _run_forward(given)
+    if backend.is_cpu:
+        return given
+    width = given.keys.shape[-1] // given.rates.shape[-1]
+    largest_error = partial(_largest_error, backend.device, width, given.half)
+    if first_use.passes(backend, NAME, (width,), largest_error, given.half):
+        return given
+    return _checked(given._replace(half=False))
+
+
+def _forward(*arguments: Any) -> Tensors:
+    return _run_forward(_checked(Inputs(*arguments)))
 
 
 def _backward(grad: Tensor, reads: Tensor, normalisers: Tensor, *arguments: Any) -> Tensors:
-    return _run_backward(grad, (reads.contiguous(), normalisers.contiguous()), Inputs(*arguments))
+    outputs = reads.contiguous(), normalisers.contiguous()
+    return _run_backward(grad, outputs, _checked(Inputs(*arguments)))
 
 
 def _fake_forward(*arguments: Any) -> Tensors:
@@ -131,7 +140,14 @@ def _differentiate(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | Non
 
 _ARGUMENTS = [
     *(f"Tensor {name}" for name in Inputs._fields[:4]),
-    *("Tensor? lengths", "Tensor? seed", "bool strict", "float dropout", "float floor"),
+    *(
+        "Tensor? lengths",
+        "Tensor? seed",
+        "bool strict",
+        "float dropout",
+        "float floor",
+        "bool half",
+    ),
 ]
 _INCOMING = ["Tensor grad", "Tensor reads", "Tensor normalisers"]
 op = library.define(NAME, _ARGUMENTS, 2, _forward, _fake_forward)
