@@ -62,7 +62,7 @@ class Recurrent(Model):
         self.skill_value = id_table(sizes.skills, 2 * dim, 0.3)
         self.skill_output = id_table(sizes.skills, hidden + 1)
         self.shared_output = nn.Linear(hidden + bins, 1)
-        self.lstm = nn.LSTM(dim + bins + described, hidden)
+        self.lstm: Any = nn.LSTM(dim + bins + described, hidden)
         self.dropout = Dropout(dropout)
         if forgetting:  # scales the embedding and the hidden vector; starts as no change
             self.forget = nn.Parameter(torch.zeros(bins, dim + hidden))

@@ -35,9 +35,9 @@ def one_hot(batch: Batch) -> NDArray:
 
 def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct rows of `one_hot` on a CPU, and which of them each is."""
-    crossed = rows.numpy()[:, WIDTH // 3 :]
-    patterns = np.packbits(crossed != 0, axis=1)
-    patterns = np.pad(patterns, [(0, 0), (0, 8 - patterns.shape[1])]).view(np.int64)[:, 0]
+    bits = np.zeros((len(rows), 64), bool)
+    bits[:, : 2 * WIDTH // 3] = rows.numpy()[:, WIDTH // 3 :]  # the crossed columns say it all
+    patterns = np.packbits(bits).view(np.int64)
     _, first, which = np.unique(patterns, return_index=True, return_inverse=True)
     return rows[first], torch.from_numpy(which)
 

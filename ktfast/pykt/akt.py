@@ -59,11 +59,12 @@ class _Block(nn.Module):
         self.layer_norm2 = nn.LayerNorm(dim)
         self.dropout = Dropout(dropout)
 
-    def attend(self, x: Tensor, y: Tensor, difficulty: Tensor | None, strict: bool) -> Tensor:
-        return self.layer_norm1(x + self.dropout(self.masked_attn_head(x, y, difficulty, strict)))
-
-    def forward(self, x: Tensor, y: Tensor, difficulty: Tensor | None, strict: bool) -> Tensor:
-        x = self.attend(x, y, difficulty, strict)
+    def forward(
+        self, x: Tensor, y: Tensor, difficulty: Tensor | None, strict: bool, feeds: bool = True
+    ) -> Tensor:
+        x = self.layer_norm1(x + self.dropout(self.masked_attn_head(x, y, difficulty, strict)))
+        if not feeds:
+            return x
         # Dropout and ReLU commute, and in this order backward keeps one tensor for both.
         hidden = self.dropout(self.linear1(x)).relu_()
         return self.layer_norm2(x + self.dropout(self.linear2(hidden)))
@@ -79,7 +80,7 @@ class _Blocks(nn.Module):
         for block in self.blocks_1:
             answers = block(answers, answers, difficulty, strict=False)
         for encoder, retriever in zip(self.blocks_2[::2], self.blocks_2[1::2], strict=True):
-            questions = encoder.attend(questions, questions, difficulty, strict=False)
+            questions = encoder(questions, questions, difficulty, strict=False, feeds=False)
             questions = retriever(questions, answers, difficulty, strict=True)
         return questions
 

@@ -37,14 +37,14 @@ class Inputs(NamedTuple):
 
     def reference(self, *differentiable: Tensor) -> Tensor:
         """With other queries, keys, values and rates, if they are given."""
-        arguments = [*differentiable, *self[len(differentiable) : -1]]
+        arguments: list[Any] = [*differentiable, *self[len(differentiable) : -1]]
         return reference.monotonic_attention(**dict(zip(self._fields[:-1], arguments, strict=True)))
 
     def output_shapes(self) -> list[tuple[int, ...]]:
         return [self.keys.shape, (*self.rates.shape, NORMALISERS)]
 
     def gradient_shapes(self) -> list[tuple[int, ...]]:
-        return [self.keys.shape] * 3 + [self.rates.shape]
+        return [self.keys.shape, self.keys.shape, self.keys.shape, self.rates.shape]
 
 
 def _launch(kernel: str, given: Inputs, outputs: Sequence[Tensor], *gradients: list[int]) -> None:
