@@ -3,7 +3,8 @@
 // Each member of the team takes a range of slots and runs the [slots, d] x [d, d] products on
 // them. Slots meet once a step, in a sum over the team; every member then repeats the d-vector
 // work of the rounds. Forward writes its gates straight to the tape. Backward reads them, and
-// sums the gradients of the per-slot matrices as it goes. While one product runs, it prefetches a
+// sums the gradients of the per-slot matrices as it goes, for a few steps at once if there are few
+// slots. While one product runs, it prefetches a
 // plane of the tape that a later one needs.
 //
 // Where d is just past whole vectors, as 50 is, the products treat the last columns as an edge (see
@@ -102,13 +103,16 @@ struct HyperSlots {
   void apply_vector(const float* x, Matrix index, const float* start, float* out) const {
     multiply_vector(x, matrix(index), start, out, dim, pitch);
   }
-  // products[index] += grad.T @ x. An edge is summed transposed, in the rows that pad the matrix.
-  void sum_outer(const float* grad, const float* x, float* products, int index) const {
+  // products[index] += grad.T @ x, for the planes of some consecutive steps. An edge is summed
+  // transposed, in the rows that pad the matrix.
+  void sum_outer(const float* grad, const float* x, float* products, int index,
+                 int steps = 1) const {
+    const int depth = steps * count;
     float *out = products + index * pitch * pitch, *spare = out + dim * pitch;
-    multiply({grad, 1, pitch, x, out, pitch, out, dim, count, pitch, out, columns});
+    multiply({grad, 1, pitch, x, out, pitch, out, dim, depth, pitch, out, columns});
     if (edge)
       multiply_in_tiles<kEdgeColumns, 4>(
-          {x + columns, 1, pitch, grad, spare, pitch, spare, edge, count, pitch, spare});
+          {x + columns, 1, pitch, grad, spare, pitch, spare, edge, depth, pitch, spare});
   }
   void move_edges_into_place(float* products) const {
     each_edged_matrix([&](int index) {
@@ -266,9 +270,10 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
   const Span span = problem.span(student);
   const int pitch = s.pitch, count = s.count, signal_count = kRoundSignals + in.rounds;
   const Memories memories = s.taped(student, span);
-  const Memories flowing = Memories::in_ring(work + 5 * s.plane, s.plane, in.lags);
-  float *hidden = work, *grad_hidden = work + s.plane, *grad_erase = work + 2 * s.plane;
-  float *grad_mix = work + 3 * s.plane, *grad_add = work + 4 * s.plane;
+  const int together = team.size == 1 ? steps_together(problem.slots) : 1;
+  const int64_t stack = together * s.plane;
+  const Memories flowing = Memories::in_ring(work + s.plane + 4 * stack, s.plane, in.lags);
+  float* grad_hidden = work;
   // `sums` holds the erase, mix and add signals, then the gradient of the scale.
   alignas(64) float sums[4 * kMaxSize], own_signals[(kRoundSignals + kMaxRounds) * kMaxSize];
   alignas(64) float grad_read[kMaxSize], grad_value[kMaxSize], grad_pooled[kMaxSize];
@@ -283,7 +288,9 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
     const float* blend = in.lags ? s.gate(kBlend, row) : memory;
     const RoundTape tape = s.vectors(row);
     const float *scale = tape.scale(in.rounds), *grad_next = flowing.at(t + 1);
-    float* grad_memory = flowing.at(t);
+    float *grad_memory = flowing.at(t), *hidden = work + (1 + t % together) * s.plane;
+    float *grad_erase = hidden + stack, *grad_mix = hidden + 2 * stack;
+    float* grad_add = hidden + 3 * stack;
 
     s.each_column(
         [&](int j) { vec(grad_read + j) = load_first(grad.reads + row * s.dim + j, s.dim - j); });
@@ -307,13 +314,16 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
     s.apply(grad_add, kAddMix, nullptr, grad_mix, mix);
     s.each_element(
         [=](int, int, int at) { vec(grad_mix + at) *= sigmoid_slope<Vec>(vec(mix + at)); });
-    s.sum_outer(grad_add, mix, products, kAddMix);
     s.add_to(grad_add, kAddMemory, grad_hidden, s.gate(kAdd, earlier));
-    s.sum_outer(grad_add, hidden, products, kAddMemory);
     s.add_to(grad_mix, kMixMemory, grad_hidden, memories.at(greater<int64_t>(t - 1, 0) - in.lags));
-    s.sum_outer(grad_mix, hidden, products, kMixMemory);
     s.add_to(grad_erase, kEraseMemory, grad_hidden, s.gate(kErase, earlier));
-    s.sum_outer(grad_erase, hidden, products, kEraseMemory);
+    if (t % together == 0) {
+      const int steps = lesser<int64_t>(together, span.stop - row);
+      s.sum_outer(grad_add, mix, products, kAddMix, steps);
+      s.sum_outer(grad_add, hidden, products, kAddMemory, steps);
+      s.sum_outer(grad_mix, hidden, products, kMixMemory, steps);
+      s.sum_outer(grad_erase, hidden, products, kEraseMemory, steps);
+    }
 
     for (int j = 0; j < pitch; j += kLanes) {
       Vec erase_sum{}, mix_sum{}, add_sum{}, scale_sum{};

@@ -152,7 +152,8 @@ void each_student_in_teams(const Launch& launch, const Problem& problem, int lag
     assigned[lightest - load.begin()].push_back(student);
   }
   const std::unique_ptr<Shared[]> shared(members > 1 ? new Shared[teams] : nullptr);
-  const Scratch scratch(teams * members, hyper_planes(lags) * plane(launch, problem));
+  const Scratch scratch(teams * members,
+                        hyper_planes(problem.slots, lags) * plane(launch, problem));
   run_threads(teams * members, [&](int thread) {
     Team team{thread % members, members, shared ? &shared[thread / members] : nullptr};
     for (const int64_t student : assigned[thread / members])

@@ -78,7 +78,9 @@ struct Cohort {
 
 // Planes of N * P floats that one thread needs as `work`.
 constexpr int kMemoryBackwardPlanes = kCpuInterval / kTileSteps + 1;
-KT_INLINE int hyper_planes(int lags) { return lags + 6; }
+// Steps whose gradients the hypernetwork's matrices take in one product, to give it some depth.
+KT_INLINE int steps_together(int slots) { return greater(1, lesser(64 / slots, 8)); }
+KT_INLINE int hyper_planes(int slots, int lags) { return 4 * steps_together(slots) + lags + 2; }
 
 struct Tasks {
   const char* name;

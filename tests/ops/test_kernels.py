@@ -30,6 +30,7 @@ HYPER = [
     Case((2, 1), 50, 100, rounds=3, lags=1, shared=True),
     Case((2,), 43, 256, rounds=1, lags=1, packed=True),
     Case((2,), 256, 37, rounds=2),
+    Case((4, 1), 13, 33, rounds=1, lags=1),  # one column past whole vectors
     Case((0, 0), 4, 5, rounds=2, lags=1),
     Case((), 4, 5, rounds=2, packed=True),
 ]
