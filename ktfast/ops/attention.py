@@ -55,12 +55,12 @@ def monotonic_attention(
     elif dropout:
         seed = torch.randint(1 << 32, (), device=queries.device)
     dtype, rates = values.dtype, rates.expand(*queries.shape[:-1], -1)
-    rows = [
+    queries, keys, values, rates = [
         each if dtype is torch.float64 else each.float() for each in (queries, keys, values, rates)
     ]
     half = wants_tensor_cores(queries) and not first_use.without_tensor_cores
     settings = bool(strict), float(dropout), float(floor), half
-    given = attention.Inputs._make([*rows, lengths, seed, *settings])
+    given = attention.Inputs(queries, keys, values, rates, lengths, seed, *settings)
     if (
         dtype is torch.float64
         or not backends.has_kernels(queries.device)
