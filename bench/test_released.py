@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from summary import OURS
 
 import ktfast
 
+ANSWERS = 100_000
 TARGETS = {"dkt": 2, "dkt-forget": 2, "dkt-rich": 2, "deep-irt-hn": 1.3}
 # Both versions run this. An epoch's time includes its validation, and the first's any pretraining.
 SCRIPT = """
@@ -23,8 +25,16 @@ print(json.dumps([ktfast.__file__, [epoch["seconds"] for epoch in tracer.record[
 """
 
 
-def epoch_seconds(checkout, model, folds):
-    data = folds if isinstance(folds, str) else [str(each.resolve()) for each in folds]
+@pytest.fixture(scope="module")
+def data(folds):
+    """Of a folder's files, the first few that have ANSWERS between them."""
+    if isinstance(folds, str):
+        return folds
+    answers = np.cumsum([len(ktfast.read_log(each)) for each in folds])
+    return [str(each.resolve()) for each in folds[: answers.searchsorted(ANSWERS) + 1]]
+
+
+def epoch_seconds(checkout, model, data):
     printed = subprocess.check_output(
         [sys.executable, "-c", SCRIPT, json.dumps([torch.get_num_threads(), model, data])],
         cwd=checkout,
@@ -36,16 +46,16 @@ def epoch_seconds(checkout, model, folds):
 
 
 @pytest.mark.parametrize("model", TARGETS)
-def test_epoch_against_the_release(model, folds, pytestconfig):
+def test_epoch_against_the_release(model, data, pytestconfig):
     if not (released := pytestconfig.getoption("released")):
         pytest.skip("needs --released")
-    data = folds if isinstance(folds, str) else folds[0].parent.name
+    name = data if isinstance(data, str) else f"{Path(data[0]).parent.name} folds 1 to {len(data)}"
     for who, checkout in ("0.1.0", released), (OURS, Path(ktfast.__file__).parents[1]):
         pytestconfig.results.append(
             {
-                "job": f"{model}: CPU epoch of {data} with validation, defaults",
+                "job": f"{model}: CPU epoch of {name} with validation, defaults",
                 "who": who,
-                "seconds": epoch_seconds(checkout.resolve(), model, folds),
+                "seconds": epoch_seconds(checkout.resolve(), model, data),
                 "bytes": None,
                 "targets": {"0.1.0": TARGETS[model]},
             }
