@@ -10,6 +10,7 @@ UNITS = {
     "µs": ("seconds", 1e-6),
     "ms": ("seconds", 1e-3),
     "s": ("seconds", 1),
+    "MB": ("bytes", 1e6),
     "GB": ("bytes", 1e9),
 }
 

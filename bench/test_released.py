@@ -49,7 +49,7 @@ def epoch_seconds(checkout, model, data):
 def test_epoch_against_the_release(model, data, pytestconfig):
     if not (released := pytestconfig.getoption("released")):
         pytest.skip("needs --released")
-    name = data if isinstance(data, str) else f"{Path(data[0]).parent.name} folds 1 to {len(data)}"
+    name = data if isinstance(data, str) else f"part of {Path(data[0]).parent.name}"
     for who, checkout in ("0.1.0", released), (OURS, Path(ktfast.__file__).parents[1]):
         pytestconfig.results.append(
             {
