@@ -4,8 +4,7 @@
 // them. Slots meet once a step, in a sum over the team; every member then repeats the d-vector
 // work of the rounds. Forward writes its gates straight to the tape. Backward reads them, and
 // sums the gradients of the per-slot matrices as it goes, for a few steps at once if there are few
-// slots. While one product runs, it prefetches a
-// plane of the tape that a later one needs.
+// slots. While one product runs, it prefetches a plane of the tape that a later one needs.
 //
 // Where d is just past whole vectors, as 50 is, the products treat the last columns as an edge (see
 // matmul.h), and do not pay for its padding.
@@ -15,6 +14,8 @@
 #include "tasks.h"
 
 namespace ktfast::KT_ISA {
+
+constexpr int kFewestForAnEdge = 24;  // columns, to repay its sums across lanes
 
 // One team member's view of the problem. Planes are addressed from its first slot.
 struct HyperSlots {
@@ -32,7 +33,7 @@ struct HyperSlots {
         pitch(ceil_div(dim, kLanes) * kLanes),
         first(problem.slots * team.rank / team.size),
         count(problem.slots * (team.rank + 1) / team.size - first),
-        edge(dim > kLanes && dim % kLanes <= kEdgeColumns ? dim % kLanes : 0),
+        edge(dim > kFewestForAnEdge && dim % kLanes <= kEdgeColumns ? dim % kLanes : 0),
         columns(edge ? dim - edge : pitch),
         plane(problem.slots * pitch) {
     each_edged_matrix([&](int index) { pack_edge(matrix(index), pitch, edges[index]); });

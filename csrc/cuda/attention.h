@@ -20,8 +20,8 @@ template <class Tiles>
 constexpr int kMaximaFloats = Tiles::kScalesGradients ? 8 : 0;
 template <class Tiles>
 constexpr int attention_bytes(int tiles) {
-  return (Tiles::kScratchFloats + kMaximaFloats<Tiles>)*sizeof(float) +
-         tiles * Tiles::kSize * sizeof(typename Tiles::Element);
+  return sizeof(float) * (Tiles::kScratchFloats + kMaximaFloats<Tiles>)+tiles * Tiles::kSize *
+         sizeof(typename Tiles::Element);
 }
 
 constexpr float kLowest = -1e30f;
