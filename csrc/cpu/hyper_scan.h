@@ -3,8 +3,11 @@
 // Each member of the team takes a range of slots and runs the [slots, d] x [d, d] products on
 // them. Slots meet once a step, in a sum over the team; every member then repeats the d-vector
 // work of the rounds. Forward writes its gates straight to the tape. Backward reads them, and
-// sums the gradients of the per-slot matrices as it goes. While one product runs, it prefetches a
-// plane of the tape that a later one needs.
+// sums the gradients of the per-slot matrices as it goes, for a few steps at once if there are few
+// slots. While one product runs, it prefetches a plane of the tape that a later one needs.
+//
+// Where d is just past whole vectors, as 50 is, the products treat the last columns as an edge (see
+// matmul.h), and do not pay for its padding.
 #pragma once
 
 #include "matmul.h"
@@ -12,12 +15,16 @@
 
 namespace ktfast::KT_ISA {
 
+constexpr int kFewestForAnEdge = 24;  // columns, to repay its sums across lanes
+
 // One team member's view of the problem. Planes are addressed from its first slot.
 struct HyperSlots {
   const Problem& problem;
   const HyperInputs& in;
   const int dim, pitch, first, count;
+  const int edge, columns;  // the columns in an edge, if any, and those in whole vectors
   const int64_t plane;
+  alignas(64) float edges[kHistory + kMaxLags + 1][kMaxSize * kEdgeColumns];
 
   HyperSlots(const Problem& problem, const HyperInputs& in, const Team& team)
       : problem(problem),
@@ -26,7 +33,18 @@ struct HyperSlots {
         pitch(ceil_div(dim, kLanes) * kLanes),
         first(problem.slots * team.rank / team.size),
         count(problem.slots * (team.rank + 1) / team.size - first),
-        plane(problem.slots * pitch) {}
+        edge(dim > kFewestForAnEdge && dim % kLanes <= kEdgeColumns ? dim % kLanes : 0),
+        columns(edge ? dim - edge : pitch),
+        plane(problem.slots * pitch) {
+    each_edged_matrix([&](int index) { pack_edge(matrix(index), pitch, edges[index]); });
+  }
+
+  // Those that multiply planes, if there is an edge.
+  template <class Body>
+  void each_edged_matrix(Body body) const {
+    for (int index = 0; edge && index < matrix_count(in.lags); ++index)
+      if (index <= kAddMix || index >= kHistory) body(index);
+  }
 
   const float* matrix(int index) const { return in.matrices + index * pitch * pitch; }
   const float* bias(Bias index) const { return in.biases + index * pitch; }
@@ -73,21 +91,37 @@ struct HyperSlots {
     }
   }
 
-  // out = start + x @ matrix, where `start` is one row.
+  // out = start + x @ matrix, where `start` is one row, or else `out`.
   void apply(const float* x, int index, const float* start, float* out, const float* next) const {
-    multiply({x, pitch, 1, matrix(index), start, 0, out, count, dim, pitch, next});
+    const int step = start == out ? pitch : 0;
+    const Product p{x, pitch, 1, matrix(index), start, step, out, count, dim, pitch, next, columns};
+    multiply(p);
+    if (edge) multiply_edge(p, edges[index]);
   }
-  // out += x @ matrix
   void add_to(const float* x, int index, float* out, const float* next) const {
-    multiply({x, pitch, 1, matrix(index), out, pitch, out, count, dim, pitch, next});
+    apply(x, index, out, out, next);
   }
   void apply_vector(const float* x, Matrix index, const float* start, float* out) const {
     multiply_vector(x, matrix(index), start, out, dim, pitch);
   }
-  // products[index] += grad.T @ x
-  void sum_outer(const float* grad, const float* x, float* products, int index) const {
-    float* out = products + index * pitch * pitch;
-    multiply({grad, 1, pitch, x, out, pitch, out, dim, count, pitch, out});
+  // products[index] += grad.T @ x, for the planes of some consecutive steps. An edge is summed
+  // transposed, in the rows that pad the matrix.
+  void sum_outer(const float* grad, const float* x, float* products, int index,
+                 int steps = 1) const {
+    const int depth = steps * count;
+    float *out = products + index * pitch * pitch, *spare = out + dim * pitch;
+    multiply({grad, 1, pitch, x, out, pitch, out, dim, depth, pitch, out, columns});
+    if (edge)
+      multiply_in_tiles<kEdgeColumns, 4>(
+          {x + columns, 1, pitch, grad, spare, pitch, spare, edge, depth, pitch, spare});
+  }
+  void move_edges_into_place(float* products) const {
+    each_edged_matrix([&](int index) {
+      float* out = products + index * pitch * pitch;
+      for (int c = 0; c < edge; ++c)
+        for (int i = 0; i < dim; ++i)
+          out[i * pitch + columns + c] += std::exchange(out[(dim + c) * pitch + i], 0);
+    });
   }
   void scale_and_clamp(const float* blend, const float* scale, float* hidden) const {
     each_element([=](int, int j, int at) {
@@ -237,9 +271,10 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
   const Span span = problem.span(student);
   const int pitch = s.pitch, count = s.count, signal_count = kRoundSignals + in.rounds;
   const Memories memories = s.taped(student, span);
-  const Memories flowing = Memories::in_ring(work + 5 * s.plane, s.plane, in.lags);
-  float *hidden = work, *grad_hidden = work + s.plane, *grad_erase = work + 2 * s.plane;
-  float *grad_mix = work + 3 * s.plane, *grad_add = work + 4 * s.plane;
+  const int together = team.size == 1 ? steps_together(problem.slots) : 1;
+  const int64_t stack = together * s.plane;
+  const Memories flowing = Memories::in_ring(work + s.plane + 4 * stack, s.plane, in.lags);
+  float* grad_hidden = work;
   // `sums` holds the erase, mix and add signals, then the gradient of the scale.
   alignas(64) float sums[4 * kMaxSize], own_signals[(kRoundSignals + kMaxRounds) * kMaxSize];
   alignas(64) float grad_read[kMaxSize], grad_value[kMaxSize], grad_pooled[kMaxSize];
@@ -254,7 +289,9 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
     const float* blend = in.lags ? s.gate(kBlend, row) : memory;
     const RoundTape tape = s.vectors(row);
     const float *scale = tape.scale(in.rounds), *grad_next = flowing.at(t + 1);
-    float* grad_memory = flowing.at(t);
+    float *grad_memory = flowing.at(t), *hidden = work + (1 + t % together) * s.plane;
+    float *grad_erase = hidden + stack, *grad_mix = hidden + 2 * stack;
+    float* grad_add = hidden + 3 * stack;
 
     s.each_column(
         [&](int j) { vec(grad_read + j) = load_first(grad.reads + row * s.dim + j, s.dim - j); });
@@ -278,13 +315,16 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
     s.apply(grad_add, kAddMix, nullptr, grad_mix, mix);
     s.each_element(
         [=](int, int, int at) { vec(grad_mix + at) *= sigmoid_slope<Vec>(vec(mix + at)); });
-    s.sum_outer(grad_add, mix, products, kAddMix);
     s.add_to(grad_add, kAddMemory, grad_hidden, s.gate(kAdd, earlier));
-    s.sum_outer(grad_add, hidden, products, kAddMemory);
     s.add_to(grad_mix, kMixMemory, grad_hidden, memories.at(greater<int64_t>(t - 1, 0) - in.lags));
-    s.sum_outer(grad_mix, hidden, products, kMixMemory);
     s.add_to(grad_erase, kEraseMemory, grad_hidden, s.gate(kErase, earlier));
-    s.sum_outer(grad_erase, hidden, products, kEraseMemory);
+    if (t % together == 0) {
+      const int steps = lesser<int64_t>(together, span.stop - row);
+      s.sum_outer(grad_add, mix, products, kAddMix, steps);
+      s.sum_outer(grad_add, hidden, products, kAddMemory, steps);
+      s.sum_outer(grad_mix, hidden, products, kMixMemory, steps);
+      s.sum_outer(grad_erase, hidden, products, kEraseMemory, steps);
+    }
 
     for (int j = 0; j < pitch; j += kLanes) {
       Vec erase_sum{}, mix_sum{}, add_sum{}, scale_sum{};
@@ -346,6 +386,7 @@ static void hyper_backward(const Problem& problem, const HyperInputs& in,
     }
   }
   s.store(flowing, 0, grad.incoming, student);
+  s.move_edges_into_place(products);
   if (team.rank != 0) return;
   sum_vector_matrices(s, span, grad.signals, products);
   clear_padding(grad.weights, span, problem.slots);

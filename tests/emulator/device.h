@@ -128,6 +128,9 @@ inline int thread_index() { return emulator::block.current; }
 inline int thread_count() { return emulator::block.threads; }
 inline int64_t block_index() { return emulator::block.index; }
 inline char* shared_memory() { return emulator::block.shared.get(); }
+inline float exponential(float x) { return std::exp(x); }
+inline float square_root(float x) { return std::sqrt(x); }
+inline float reciprocal(float x) { return 1 / x; }
 inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 inline int afresh(int x) { return x; }
 inline int64_t afresh(int64_t x) { return x; }
@@ -179,9 +182,12 @@ struct RowsOfTile {
 };
 using LeftTile = RowsOfTile<false>;
 using TransposedTile = RowsOfTile<true>;
-struct RightTile {
+template <bool Transposed>
+struct ColumnOfTile {
   float column[kTileSize];
 };
+using RightTile = ColumnOfTile<false>;
+using TransposedRightTile = ColumnOfTile<true>;
 struct SumTile {
   float column[kLaneRows];
 };
@@ -200,14 +206,17 @@ void load_tile(RowsOfTile<Transposed>& tile, const Half* corner, int stride) {
       tile.rows[i][k] = unpack_halves(x.bits).x;
     }
 }
-inline void load_tile(RightTile& tile, const Half* corner, int stride) {
+template <bool Transposed>
+void load_tile(ColumnOfTile<Transposed>& tile, const Half* corner, int stride) {
   require_tile(corner, stride);
-  for (int k = 0; k < kTileSize; ++k)
-    tile.column[k] = unpack_halves(corner[k * stride + tile_column()].bits).x;
+  for (int k = 0; k < kTileSize; ++k) {
+    const Half x = corner[Transposed ? tile_column() * stride + k : k * stride + tile_column()];
+    tile.column[k] = unpack_halves(x.bits).x;
+  }
 }
 inline void clear_tile(SumTile& sums) { sums = {}; }
-template <class Left>
-void add_product(SumTile& sums, const Left& left, const RightTile& right) {
+template <class Left, class Right>
+void add_product(SumTile& sums, const Left& left, const Right& right) {
   for (int i = 0; i < kLaneRows; ++i)
     for (int k = 0; k < kTileSize; ++k) sums.column[i] += left.rows[i][k] * right.column[k];
 }

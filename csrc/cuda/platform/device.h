@@ -26,12 +26,20 @@ KT_DEVICE void warp_barrier() { __syncwarp(); }
 KT_DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
 KT_DEVICE float shuffle(float x, int lane) { return __shfl_sync(0xffffffffu, x, lane); }
 
-KT_DEVICE float sigmoid(float x) {
-  float power, result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.442695041f));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1.0f + power));
-  return result;
+// Each is one approximate instruction, good to about 2e-7.
+KT_DEVICE float exponential(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695041f));
+  return x;
 }
+KT_DEVICE float square_root(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+}
+KT_DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+}
+KT_DEVICE float sigmoid(float x) { return reciprocal(1.0f + exponential(-x)); }
 
 // x, from where the compiler cannot see. What follows from it is then worked out where it is used,
 // and not once before a loop, to sit in registers throughout.
@@ -76,6 +84,7 @@ namespace wmma = nvcuda::wmma;
 using LeftTile = wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major>;
 using TransposedTile = wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major>;
 using RightTile = wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major>;
+using TransposedRightTile = wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major>;
 using SumTile = wmma::fragment<wmma::accumulator, 16, 16, 16, float>;
 
 template <class Operand>
@@ -83,8 +92,8 @@ KT_DEVICE void load_tile(Operand& tile, const Half* corner, int stride) {
   wmma::load_matrix_sync(tile, reinterpret_cast<const __half*>(corner), stride);
 }
 KT_DEVICE void clear_tile(SumTile& sums) { wmma::fill_fragment(sums, 0.0f); }
-template <class Left>
-KT_DEVICE void add_product(SumTile& sums, const Left& left, const RightTile& right) {
+template <class Left, class Right>
+KT_DEVICE void add_product(SumTile& sums, const Left& left, const Right& right) {
   wmma::mma_sync(sums, left, right, sums);
 }
 KT_DEVICE void scale_tile(SumTile& sums, float factor) {
