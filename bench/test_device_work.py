@@ -14,7 +14,9 @@ import ktfast
 from ktfast.models import MODELS
 
 COUNTER = Path(__file__).parents[1] / "tests/emulator/step_counts.py"
-MOST_OPS = dict.fromkeys(["dkvmn", "deep-irt", "deep-irt-di", "deep-irt-hn"], 100) | {"akt": 300}
+MOST_OPS = {name: 100 for name in MODELS if name.startswith(("dkvmn", "deep-irt", "dkt"))} | {
+    "akt": 300
+}
 MOST_UPLOADS, H100_SECONDS = 3, 30
 
 

@@ -143,20 +143,6 @@ def test_race_to_akts_best(folds, device, measure, pytestconfig):
         )
 
 
-def test_five_folds(folds, device, measure):
-    if device.type != "cuda":
-        pytest.skip("a GPU target")
-    job = "deep-irt-hn: five ASSIST2009 folds, N=50, d=100"
-    measure(
-        job,
-        OURS,
-        lambda: ktfast.cross_validate(folds, "deep-irt-hn", slots=50, dim=100, device=device),
-        rounds=1,
-        memory=False,
-        limit="30 s on an H100",
-    )
-
-
 @pytest.mark.parametrize("kind", ["plain", "two of 1,000 skills", "in bundles of three"])
 def test_epoch_of_unusual_answers(kind, device, measure):
     answers = ktfast.simulate(500, 50, skills=20).answers

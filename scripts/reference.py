@@ -22,17 +22,17 @@ MODULES = {
     "ktfast.nn": ["KeyValueMemory", "HyperMemory"],
     "ktfast.ops": [name for name in ktfast.ops.__all__ if name != "reference"],
     "ktfast.plots": ktfast.plots.__all__,
-    "ktfast.pykt": ["install", "DKVMN", "DeepIRT"],
+    "ktfast.pykt": ["install", "DKVMN", "DeepIRT", "AKT"],
 }
 METHODS = {
     "Tracer": "predict probabilities evaluate mastery difficulty report student advance "
-    "save_students load_students save read with_options",
-    "Student": "predict update rank save",
+    "predict_each update_each save_students load_students save read with_options",
+    "Student": "predict update rank mastery recommend to_bytes save",
     "Comparison": "to_markdown to_latex to_csv figure save",
     "Dataset": "padded packed",
     "Log": "take to_frame summary",
     "Model": "initial_state forward prepare presets",
-    "Batch": "per_skills per_outcome per_item once measure tensor",
+    "Batch": "per_skills per_outcome per_item once measure tensor tensors",
     "KeyValueMemory": "forward",
     "HyperMemory": "forward",
 }

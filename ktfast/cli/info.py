@@ -28,6 +28,8 @@ CASES = {
     "tensor cores": [
         replace(case, half=True) for case in [*_HYPER, verify.Case((3,), 40, 30, rounds=1, lags=2)]
     ],
+    "attention": verify.ATTENTION_CASES,
+    "attention, tensor cores": [replace(case, half=True) for case in verify.ATTENTION_CASES],
 }
 
 
@@ -78,7 +80,7 @@ def check() -> None:
             )
             failed |= not passed
             print(
-                f"  {path:<12} {backend.device} {backend.name:<22} {worst:.1e} "
+                f"  {path:<24} {backend.device} {backend.name:<22} {worst:.1e} "
                 f"(limit {cases[0].tolerance:g}) {'ok' if passed else 'FAILED'}"
             )
     if backends.cuda_kernels() and not _gpus():

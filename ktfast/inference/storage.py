@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ktfast.errors import KtfastError
-from ktfast.files import MANIFEST, write_bytes
+from ktfast.files import MANIFEST, replacing, write_bytes
 from ktfast.inference import migrations
 
 FORMAT_VERSION = 3
@@ -148,7 +148,14 @@ def save_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[
         "sha256": fingerprint(tensors, None, facts),
     }
     metadata = {"ktfast": json.dumps(header | {"facts": facts})}
-    write_bytes(path, safetensors.torch.save(_plain(tensors), metadata))
+    with replacing(path) as draft:
+        draft.touch()
+        usual = draft.stat().st_mode  # safetensors may make its file private
+        try:
+            safetensors.torch.save_file(_plain(tensors), draft, metadata)  # `save` makes two copies
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        draft.chmod(usual)
 
 
 def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

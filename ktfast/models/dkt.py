@@ -15,7 +15,6 @@ from ktfast.models.batch import Batch
 from ktfast.models.practice import Practice, Tally, log_bins
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
-from ktfast.models.transfers import together
 from ktfast.ops import precision
 from ktfast.ops.dropout import Dropout
 from ktfast.ops.kernels.backends import is_plain_cpu
@@ -34,7 +33,7 @@ def run_lstm(lstm: nn.LSTM, batch: Batch, inputs: Tensor, state: State) -> tuple
     ranks, widths = np.argsort(order), np.bincount(batch.step)
     places = (np.cumsum(widths) - widths)[batch.step] + ranks[batch.owner]
     previous = np.where(batch.step > 0, len(order) + np.roll(places, 1), batch.owner)
-    by_time, sources, *sorting = together(batch, np.argsort(places), previous, order, ranks)
+    by_time, sources, *sorting = batch.tensors(np.argsort(places), previous, order, ranks)
     packed = PackedSequence(embedding(by_time, inputs), torch.from_numpy(widths), *sorting)
     with precision.float32(inputs.device):
         outputs, (hidden, cell) = lstm(packed, (state["hidden"][None], state["cell"][None]))
@@ -135,7 +134,7 @@ class Recurrent(Model):
         if self.tally:
             gaps_and_counts, tallied = self.gaps_and_counts(batch, state)
             arrays.insert(0, gaps_and_counts)
-        further = self.encode([*together(batch, *arrays)])
+        further = self.encode([*batch.tensors(*arrays)])
         before, hidden, cell = self.recur(batch, further, state)  # (3)
         weights, bias = batch.per_skills(self.skill_output, self.output)
         if self.tally:

@@ -8,7 +8,6 @@ from torch.nn.functional import embedding
 
 from ktfast.arrays import ranges
 from ktfast.models.batch import Batch
-from ktfast.models.transfers import together
 from ktfast.models.windows import check_heads
 from ktfast.ops.dropout import Dropout
 
@@ -35,8 +34,8 @@ class Buckets:
             # A window's last row pads it, where only other padding can attend to it.
             grids.append(starts[own, None] + np.minimum(steps, lengths[own, None] - 1))
         self.shapes = [grid.shape for grid in grids]
-        self.rows, self.places, self.steps = together(
-            batch, np.concatenate(grids, axis=None), places, ranges(np.zeros_like(lengths), lengths)
+        self.rows, self.places, self.steps = batch.tensors(
+            np.concatenate(grids, axis=None), places, ranges(np.zeros_like(lengths), lengths)
         )
 
     def deal(self, rows: Tensor, heads: int) -> list[Tensor]:

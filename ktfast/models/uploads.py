@@ -35,7 +35,7 @@ def to_device(array: NDArray | Tensor, device: torch.device) -> Tensor:
 
 def upload(arrays: Sequence[NDArray], device: torch.device) -> tuple[Tensor, ...]:
     """`to_device` for each, in one transfer."""
-    if device.type == "cpu" or len(arrays) == 1:
+    if device.type == "cpu" or len(arrays) < 2:
         return tuple([to_device(each, device) for each in arrays])
     parts = [torch.from_numpy(np.require(each, requirements=["C", "W"])) for each in arrays]
     starts = np.cumsum([0, *(-(-each.nbytes // ALIGNMENT) * ALIGNMENT for each in parts)]).tolist()

@@ -7,7 +7,6 @@ from torch.nn.functional import embedding
 from ktfast.arrays import cut, ranges
 from ktfast.models.batch import Batch
 from ktfast.models.state import State
-from ktfast.models.transfers import together
 
 WINDOW = 200
 
@@ -37,7 +36,7 @@ class Windows:
                 ranges(starts, held),
                 ranges(slots, held),
             )
-        self.counts, still_open, in_state, *placing = together(batch, *indices)
+        self.counts, still_open, in_state, *placing = batch.tensors(*indices)
         if self._holds_earlier:
             self._new, earlier, from_state = placing
             rows = rows.new_zeros(int(totals.sum()), rows.shape[1]).index_put((self._new,), rows)

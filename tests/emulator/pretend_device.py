@@ -91,7 +91,8 @@ def check_placement(op, args, kwargs):
     name = op.overloadpacket.__name__
     if name in COPIES:
         return
-    operands = tensors_in((args[0], args[2:]) if name in INDEXED else (args, kwargs))
+    skips_second = name in INDEXED or op is aten.lstm.data  # whose batch sizes are on the host
+    operands = tensors_in((args[0], args[2:]) if skips_second else (args, kwargs))
     on_host = [each for each in operands if not isinstance(each, DeviceTensor)]
     target_is_on_host = (
         (name in INDEXED or op._schema.is_mutable) and on_host and on_host[0] is args[0]
@@ -143,18 +144,33 @@ def dispatch(op, args, kwargs):
     return return_and_correct_aliasing(op, args, kwargs, result)
 
 
-def lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
-    """What nn.LSTM calls on an accelerator without cuDNN."""
-    enter, forget, new, leave = (from_input + input_bias + from_hidden + hidden_bias).chunk(4, 1)
-    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
-    return leave.sigmoid() * cell.tanh(), cell, cell
+class PackedLstm(torch.autograd.Function):
+    """As with cuDNN, a whole packed LSTM is one op forward and one backward."""
+
+    @staticmethod
+    def forward(ctx, sizes, settings, *tensors):
+        work["ops", "lstm"] += 1
+        with torch.enable_grad():
+            rows, *others = ctx.inputs = [each.inner.detach().requires_grad_() for each in tensors]
+            ctx.outputs = torch.lstm(rows, sizes, others[:2], others[2:], *settings)
+        return tuple(DeviceTensor(each.detach()) for each in ctx.outputs)
+
+    @staticmethod
+    def backward(ctx, *grads):
+        work["ops", "lstm"] += 1
+        grads = torch.autograd.grad(ctx.outputs, ctx.inputs, [each.inner for each in grads])
+        return None, None, *map(DeviceTensor, grads)
+
+
+def packed_lstm(rows, sizes, state, weights, *settings):
+    return PackedLstm.apply(sizes, settings, rows, *state, *weights)
 
 
 _library = torch.library.Library("aten", "IMPL")
-for _factory in aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_step:
-    _library.impl(
-        _factory, lambda *args, op=_factory, **kwargs: dispatch(op, args, kwargs), "PrivateUse1"
-    )
+_FACTORIES = aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_step
+# CUDA has one kernel for silu_backward, which an unknown device would take in seven parts.
+for _op in *_FACTORIES, aten.silu_backward.default:
+    _library.impl(_op, lambda *args, op=_op, **kwargs: dispatch(op, args, kwargs), "PrivateUse1")
 _library.impl(
     "_copy_from",
     lambda source, target, non_blocking=False: dispatch(
@@ -162,7 +178,7 @@ _library.impl(
     ),
     "PrivateUse1",
 )
-_library.impl("_thnn_fused_lstm_cell", lstm_cell, "AutogradPrivateUse1")
+_library.impl("lstm.data", packed_lstm, "AutogradPrivateUse1")
 
 
 class PretendBackend(backends.Backend):

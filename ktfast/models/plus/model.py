@@ -177,12 +177,12 @@ class DeepIrtPlus(KnownQuestions):
         context *= self.host_factor
         return context, self.embedding_rows.take(batch.item), trust
 
-    def _question(self, batch: Batch, context: NDArray, other: NDArray) -> tuple[Tensor, ...]:
-        """The key, the question and x; and `other`, which shares their transfer."""
-        x, places, trust, sent = batch.tensors(*self.inputs(batch, context), other)
+    def _question(self, batch: Batch, context: NDArray, *others: NDArray) -> tuple[Tensor, ...]:
+        """The key, the question and x; and `others`, which share their transfer."""
+        x, places, trust, *sent = batch.tensors(*self.inputs(batch, context), *others)
         vectors = batch.item_features if self.sizes.item_features else None
         key = network.key_of(self, batch.per_skills(self.skill_key), places, trust, vectors)
-        return key, network.question_of(self, key, x), x, sent
+        return key, network.question_of(self, key, x), x, *sent
 
     def context_of(self, questions: Batch, state: State, askers: NDArray) -> NDArray:
         statistics = self.statistics_of(questions, self.training)
@@ -200,11 +200,12 @@ class DeepIrtPlus(KnownQuestions):
 
     def forward(self, batch: Batch, state: State) -> tuple[Tensor, State]:
         context, evidence, after = self.describe(batch, state)
-        key, question, x, y = self._question(batch, context, evidence)
+        one_slot = np.ones((len(batch), 1), np.float32)
+        key, question, x, y, weights = self._question(batch, context, evidence, one_slot)
         if self.remembers:
             erase, add = network.gates_of(self, question, batch.per_outcome(self.skill_value), y)
             reads, after["memory"] = ops.memory_scan_packed(  # (7)
-                erase.new_ones(len(batch), 1), erase, add, state["memory"], batch.counts
+                weights, erase, add, state["memory"], batch.counts
             )
         else:
             reads, after["memory"] = torch.zeros_like(key), state["memory"]

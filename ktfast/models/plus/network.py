@@ -33,7 +33,6 @@ LAYERS = ("from_context", "focus", "joint", "deeper", "output", "shortcut", "fro
 class Maths(NamedTuple):
     sigmoid: Callable[[Rows], Rows]
     silu: Callable[[Rows], Rows]
-    add_product: Callable[[Rows, Rows, Rows], Rows]
     beside: Callable[[Rows, Rows], Rows]
     halves: Callable[[Rows], tuple[Rows, ...]]
     look_up: Callable[[Rows, Rows], Rows]
@@ -47,7 +46,6 @@ def _silu(x: Rows) -> Rows:
 TORCH = Maths(
     torch.sigmoid,
     torch.nn.functional.silu,
-    torch.addcmul,
     lambda left, right: torch.cat([left, right], 1),
     lambda x: x.chunk(2, 1),
     torch.embedding,
@@ -55,7 +53,6 @@ TORCH = Maths(
 NUMPY = Maths(
     expit,
     _silu,
-    lambda start, left, right: start + left * right,
     lambda left, right: np.concatenate((left, right), 1),
     lambda x: (x[:, : x.shape[1] // 2], x[:, x.shape[1] // 2 :]),
     lambda table, rows: table.take(rows, 0),
@@ -66,7 +63,7 @@ def key_of(net: Any, of_skills: Rows, places: Rows, trust: Rows, vectors: Rows |
     """(2). `net` has the layers, and the `maths` that suits them."""
     key = of_skills
     if net.embeds:
-        key = net.maths.add_product(key, trust, net.maths.look_up(net.item_own, places))
+        key = key + trust * net.maths.look_up(net.item_own, places)
     return key if vectors is None else key + vectors @ net.item_vector / vectors.shape[1]
 
 
@@ -77,7 +74,7 @@ def question_of(net: Any, key: Rows, x: Rows) -> Rows:
 def logits_of(net: Any, reads: Rows, key: Rows, question: Rows, x: Rows) -> Rows:
     """`[L, 1]`"""
     maths, reads = net.maths, net.drop_hidden(reads)
-    relevant = maths.add_product(reads, reads, net.focus(key))
+    relevant = reads * (net.focus(key) + 1)
     hidden, gate = maths.halves(net.joint(maths.beside(relevant, question)))  # (4)
     hidden = net.drop_hidden(maths.silu(hidden) * gate)
     return net.output(hidden + maths.silu(net.deeper(hidden))) + net.shortcut(x)  # (5)
