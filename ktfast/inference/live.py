@@ -158,7 +158,7 @@ class Outlook(NamedTuple):
     before: State
     answer: Answer
     asked: set[str] | None
-    after: State  # of a student who was wrong, and one who was right
+    after: State  # of a student who was wrong, and one who was right; or from `SingleSteps.logit`
 
     def holds_for(self, state: State, answer: Answer) -> bool:
         if self.before is not state or self.answer[:2] != answer[:2]:
@@ -177,8 +177,9 @@ class Live:
 
     def outlook(self, state: State, position: int, answer: Answer) -> Outlook:
         if self.steps:
-            logit = self.steps.logit(_Question(self, answer, (0,), position), state)
-            return Outlook(logit, {}, answer, None, {})
+            question = _Question(self, answer, (0,), position)
+            logit, known = self.steps.logit(question, state)
+            return Outlook(logit, state, answer, question.asked, known)
         question = _Question(self, answer, EITHER, position)
         with torch.inference_mode():
             logits, after = self.model.forward(question, joined([state, state]))
@@ -187,7 +188,9 @@ class Live:
     def after(
         self, state: State, position: int, answer: Answer, correct: int, outlook: Outlook | None
     ) -> State:
-        if outlook and outlook.holds_for(state, answer):
-            return single(outlook.after, correct)
-        given = _Question(self, answer, (correct,), position)
-        return self.steps.after(given, state) if self.steps else self.model.forward(given, state)[1]
+        known = outlook.after if outlook and outlook.holds_for(state, answer) else None
+        if self.steps:
+            return self.steps.after(_Question(self, answer, (correct,), position), state, known)
+        if known is not None:
+            return single(known, correct)
+        return self.model.forward(_Question(self, answer, (correct,), position), state)[1]

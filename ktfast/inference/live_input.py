@@ -48,7 +48,9 @@ class QuestionReader:
         self.tracer, self.vocabulary, self.reader = tracer, tracer.vocabulary, tracer.live_reader
         self.features = {each.name: each for each in self.vocabulary.features.features}
 
-    def _in_use(self, measures: Features, features: Features | None, answered: bool) -> Features:
+    def _in_use(
+        self, measures: Features, features: Features | None, answered: bool
+    ) -> dict[str, Any]:
         """The measures and features that the model was trained with; and the time in any case."""
         used = {
             name: value
@@ -87,19 +89,17 @@ class QuestionReader:
         self, item: Any, skill: Any, measures: Features, features: Features | None, answered: bool
     ) -> tuple[Answer, float, bool]:
         """The answer, its time, and whether it has an id that training did not see."""
-        used = self._in_use(measures, features, answered)
-        values = {name: self._value(name, value) for name, value in used.items()}
+        values = self._in_use(measures, features, answered)
+        for name, value in values.items():
+            values[name] = self._value(name, value)
         number, skills, unseen = self.tracer.question(item, skill)
         if self.tracer.coding.vectors is not None:
             values[VECTOR_ROW] = self.tracer.vector_row(*self.tracer.names(item, skill))
         if unseen:
             own = " with the item's features" * (values.get(VECTOR_ROW, -1) >= 0)
             warn(f"training did not see {unseen}, so the trained stand-in is used{own}")
-        return (
-            Answer(number, skills, self._for_model(values)),
-            values.get("time", np.nan),
-            bool(unseen),
-        )
+        answer = Answer(number, skills, self._for_model(values))
+        return answer, values.get("time", np.nan), bool(unseen)
 
     def many(self, items: Sequence[Any], skills: Sequence[Any], kind: str) -> Questions:
         """Without outcomes or measures. `kind` is what to call them in a warning."""
@@ -146,11 +146,8 @@ class QuestionReader:
             absent = [""] * len(ids)
             table = _table(ids, absent) if vocabulary.by_item else _table(absent, ids)
         rows = np.arange(len(ids)) if len(vocabulary.items) or vocabulary.by_item else 0 * which - 1
-        return (
-            ids,
-            table,
-            self._encoded(numbers, which, sets, self.tracer.coding.vector_rows(ids, rows)),
-        )
+        vectors = self.tracer.coding.vector_rows(ids, rows)
+        return ids, table, self._encoded(numbers, which, sets, vectors)
 
     def candidates(self, chosen: Candidates | None) -> tuple[pd.DataFrame, Encoded, NDArray]:
         """A table of their items and skills, and their rows in some data."""

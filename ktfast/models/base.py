@@ -43,9 +43,11 @@ class Sizes(NamedTuple):
 class SingleSteps(Protocol):
     """Each batch is one answer of one student."""
 
-    def logit(self, question: Batch, state: State) -> float: ...
+    def logit(self, batch: Batch, state: State) -> tuple[float, State]:
+        """With what it worked out that `after` can use."""
 
-    def after(self, answer: Batch, state: State) -> State: ...
+    def after(self, answer: Batch, state: State, known: State | None) -> State:
+        """`known` is from `logit`, if that had the same question and state."""
 
 
 class Model(nn.Module):

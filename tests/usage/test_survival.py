@@ -54,6 +54,11 @@ def test_released_files_open(expected):
     tracer = ktfast.load(expected.with_name("model"), "cpu")
     student = tracer.student(expected.with_name("student.safetensors"))
     facts = json.loads(expected.read_text())
+    if (saved := expected.with_name("student.bytes")).exists():
+        from_bytes = tracer.student(saved.read_bytes())
+        from_bytes.update("item2", correct=1)
+        np.testing.assert_allclose(from_bytes.mastery()["probability"], facts["mastery"], atol=1e-5)
+    assert len(student.mastery()) == len(tracer.vocabulary.skills)
     assert student.answers == facts["answers"] and tracer.record["metrics"]["auc"] == facts["auc"]
     student.update("item2", correct=1)
     assert student.predict("item1") == pytest.approx(facts["probability"], abs=1e-5)

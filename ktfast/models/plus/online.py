@@ -42,16 +42,18 @@ class Online:
         key = network.key_of(self, of_skills, places, trust, vectors)
         return key, network.question_of(self, key, x), x
 
-    def logit(self, question: Batch, state: State) -> float:
-        context = self.model.context_of(question, state, question.owner)
-        reads = state["memory"].numpy()[0]
-        return network.logits_of(self, reads, *self._question(question, context)).item()
+    def logit(self, batch: Batch, state: State) -> tuple[float, State]:
+        context = self.model.context_of(batch, state, batch.owner)
+        key, question, x = self._question(batch, context)
+        memory = state["memory"].numpy()
+        logit = network.logits_of(self, memory[0], key, question, x).item()
+        return logit, {"question": question, "memory": memory}
 
-    def after(self, answer: Batch, state: State) -> State:
+    def after(self, answer: Batch, state: State, known: State | None) -> State:
         context, evidence, after = self.model.describe(answer, state)
-        _, question, _ = self._question(answer, context)
+        question = known["question"] if known else self._question(answer, context)[1]
+        memory = known["memory"] if known else state["memory"].numpy()
         of_outcome = answer.per_outcome(self.skill_value).numpy()
         erase, add = network.gates_of(self, question, of_outcome, evidence)
-        memory = state["memory"].numpy()
         after["memory"] = torch.from_numpy(memory + (add - erase * memory))  # (7)
         return after

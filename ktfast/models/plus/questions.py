@@ -102,7 +102,7 @@ class KnownQuestions(Model):
         if training:
             folds, tables = rasch.fold_of(batch.data, batch.rows), self.folded
         else:
-            folds, tables = np.zeros(len(batch), np.int64), self.tables
+            folds, tables = np.zeros(len(batch.item), np.int64), self.tables
         return Statistics(batch.item, folds, *tables, self.host_marks)
 
     def easiness_from_vectors(self, batch: Batch, training: bool) -> NDArray:
