@@ -230,6 +230,8 @@ class Describer {
       const Ledger ledger(ledgers[index], sizeof kBlank);
       for (; row < inputs.rows() && *askers.data(row) == index; ++row) {
         inputs.pose(question, row, *inputs.positions.data(row), student, ledger);
+        if (groups_.standing && groups_.timed)  // also for a student whose answers had no times
+          question.now = std::fmax(question.now, student.overall.when + kSittingGap);
         Values put{context.mutable_data(row)};
         put_context(put, question, groups_);
       }

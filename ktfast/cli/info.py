@@ -1,7 +1,9 @@
 """`ktfast info`: the build, the devices, the models' defaults, and a check of the kernels."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -19,7 +21,7 @@ _HYPER = [
     verify.Case((9, 0, 1), 20, 50, rounds=2, shared=True),
     verify.Case((6, 3), 50, 100, rounds=3, lags=1, packed=True),
 ]
-CASES = {
+CASES: dict[str, Sequence[Any]] = {
     "memory_scan": [
         verify.Case((37, 0, 1, 70), 50, 100, packed=True),
         verify.Case((5, 40), 7, 19, shared=True),

@@ -43,9 +43,7 @@ class Timeline:
                 "with --time, or split by student"
             )
         self.log = log
-        # Some formats are ordered by another column, and their clock may step back.
-        owner = np.arange(len(log.students)).repeat(log.lengths)
-        self.times = pd.Series(log.measures["time"]).groupby(owner).cummax().to_numpy()
+        self.times = log.measures["time"]
         if log.together is not None:
             lasts = np.flatnonzero(np.append(~log.together[1:], True))
             self.times = self.times[lasts][np.cumsum(~log.together) - 1]

@@ -18,7 +18,7 @@ from ktfast.data.readers.live import spelt
 from ktfast.data.vocabulary import Encoded
 from ktfast.errors import KtfastError
 from ktfast.inference import difficulty, walking
-from ktfast.inference.moments import latest_times, times_of, until
+from ktfast.inference.moments import times_of, until
 from ktfast.inference.progress import Progress
 from ktfast.inference.trained import Trained
 from ktfast.models import asking
@@ -198,13 +198,13 @@ def mastery(
             f"mastery would have {moments * len(numbers):,} rows, and the limit is {MOST_ROWS:,}; "
             "choose some students or skills"
         )
-    data, latest = tracer.vocabulary.encode(log), latest_times(log)
+    data, times = tracer.vocabulary.encode(log), times_of(log)
     if after_each:
-        asked = _asked_at(tracer, np.nan, latest)
+        asked = _asked_at(tracer, np.nan, times)
     else:
-        asked = _asked_at(tracer, moment, latest[log.offsets[1:] - 1])
+        asked = _asked_at(tracer, moment, times[log.offsets[1:] - 1])
     logits = _logits(tracer, data, numbers, asked, after_each, skipped)
-    answers, last_times = _practice(data, times_of(log), numbers, after_each)
+    answers, last_times = _practice(data, times, numbers, after_each)
 
     owners = np.arange(len(log.students), dtype=np.int32).repeat(log.lengths if after_each else 1)
     columns = {"student": pd.Categorical.from_codes(owners.repeat(len(numbers)), log.students)}

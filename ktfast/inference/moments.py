@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from ktfast.data.log import Log, kept
@@ -15,12 +14,6 @@ from ktfast.inference.trained import Trained
 def times_of(log: Log) -> NDArray:
     """NaN where unknown."""
     return log.measures_for_a_model().get("time", np.full(len(log), np.nan))
-
-
-def latest_times(log: Log) -> NDArray:
-    """For each answer, the latest time known of it and the student's earlier ones."""
-    owners = np.arange(len(log.students)).repeat(log.lengths)
-    return pd.Series(times_of(log)).groupby(owners).cummax().groupby(owners).ffill().to_numpy()
 
 
 def _moment(tracer: Trained, times: NDArray, at: Any) -> float:
@@ -37,7 +30,7 @@ def _moment(tracer: Trained, times: NDArray, at: Any) -> float:
 def until(tracer: Trained, log: Log, at: Any) -> tuple[Log, float]:
     """The answers given by `at`; and that time in seconds, which is NaN without a clock."""
     moment = _moment(tracer, times_of(log), at)
-    given = ~(latest_times(log) > moment)
+    given = ~(times_of(log) > moment)
     if not given.any():
         raise KtfastError(f"no answer had been given by {at!r}")
     return log if given.all() else kept(log, given), moment

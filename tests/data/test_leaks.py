@@ -172,3 +172,20 @@ def test_a_bundle_stays_whole_among_other_answers_of_its_moment(read, column):
     rows = ["a,1,5", "b,2,5", "c,1,5", "d,1,6"]
     log = read("student,correct,item,bundle,timestamp\n" + "".join(f"s,1,{r}\n" for r in rows))
     assert column(log, "item") == list("acbd") and log.together.tolist() == [0, 1, 0, 0]
+
+
+def test_a_kdd_cup_log_is_in_order_of_first_attempts():
+    """Its rows are in order of the steps' ends, so a step that went wrong comes late."""
+    frame = pd.DataFrame(
+        {
+            "Row": [1, 2, 3],
+            "Anon Student Id": "a",
+            "Problem Name": "p",
+            "Step Name": ["second", "third", "first"],
+            "First Transaction Time": [f"2005-09-09 12:24:{each}.0" for each in (20, 30, 10)],
+            "Correct First Attempt": [1, 1, 0],
+            "KC(Default)": "k",
+        }
+    )
+    read = ktfast.read_log(frame).to_frame()
+    assert read["correct"].tolist() == [0, 1, 1] and read["time"].is_monotonic_increasing

@@ -117,6 +117,14 @@ def test_an_answer_just_seen_gives_no_boost(plus):
     pd.testing.assert_frame_equal(student.mastery(), student.mastery(START + timedelta(minutes=30)))
 
 
+def test_answers_without_times_count_as_a_minute_apart(plus):
+    timed, untimed = plus.student(), plus.student()
+    for minute in range(4):
+        timed.update("item1", correct=True, time=START + timedelta(minutes=minute))
+        untimed.update("item1", correct=True)
+    np.testing.assert_allclose(untimed.mastery()["ability"], timed.mastery()["ability"], atol=1e-5)
+
+
 def test_ability_and_difficulty_give_the_probability(plus, timed):
     found = plus.mastery(timed)
     difficulty = plus.difficulty().query("kind == 'skill'").set_index("skill")["difficulty"]
