@@ -18,6 +18,16 @@ from ktfast.ops import checks, reference
 from ktfast.ops.kernels import hyper
 from ktfast.ops.scans import hyper_scan_stacked
 
+# For every data set: the sizes of the authors' code, and the depth and step size of section V-B.
+PAPER_SETTINGS = {
+    "slots": 50,
+    "dim": 100,
+    "key_dim": 50,
+    "hidden": 50,
+    "depth": 2,
+    "batch_size": 32,
+    "learning_rate": 0.003,
+}
 # Section V-C: delta1 and delta2, then rounds and lags with skills alone, and with items too.
 PRESETS = {
     "assist2009": (1.5, 1.5, (3, 1), (6, 1)),
@@ -128,7 +138,8 @@ class DeepIrtHn(IndependentNetworks):
     def presets(cls, has_items: bool) -> dict[str, dict[str, Any]]:
         names = "delta1", "delta2", "rounds", "lags"
         return {
-            data: dict(zip(names, (delta1, delta2, *by_inputs[has_items]), strict=True))
+            data: PAPER_SETTINGS
+            | dict(zip(names, (delta1, delta2, *by_inputs[has_items]), strict=True))
             for data, (delta1, delta2, *by_inputs) in PRESETS.items()
         }
 

@@ -208,6 +208,13 @@ def test_presets_follow_the_paper():
     assert chosen("assist2009", True) == [1.5, 1.5, 6, 1]
     assert chosen("assist2009", True, items=False) == [1.5, 1.5, 3, 1]
     assert chosen("statics2011", False, rounds=4) == [1.0, 1.7, 4, 0]
+    paper = resolve("deep-irt-hn", "paper", True, {"preset": "junyi"})
+    assert (paper.options["slots"], paper.options["dim"], paper.learning_rate) == (50, 100, 0.003)
+    small = {"preset": "junyi", "slots": 20, "dim": 50, "learning_rate": 0.005}
+    without_preset = {"delta1": 1.0, "delta2": 1.0, "lags": 1}
+    assert resolve("deep-irt-hn", "paper", True, small) == resolve(
+        "deep-irt-hn", "paper", True, without_preset
+    )
 
 
 def test_unused_weights_become_zero_and_not_denormal(answers):
