@@ -263,7 +263,14 @@ def build_parser() -> ArgumentParser:
         )
     reproduce = command("reproduce", "run the papers' experiments, resumably", "device", "set")
     reproduce.add_argument(
-        "--out", type=Path, default=Path("results"), metavar="DIR", help="default results"
+        "--out",
+        type=Path,
+        default=Path("results"),
+        metavar="DIR",
+        help="for the page and its figures (default: results)",
+    )
+    reproduce.add_argument(
+        "--runs", type=Path, metavar="DIR", help="for each run's summary (default: runs, in --out)"
     )
     reproduce.add_argument(
         "--data",
@@ -287,6 +294,11 @@ def build_parser() -> ArgumentParser:
     )
     reproduce.add_argument(
         "--match", default="", metavar="REGEX", help="make only the runs whose names match"
+    )
+    reproduce.add_argument(
+        "--list",
+        action="store_true",
+        help="show the chosen runs, their state and estimated times, and make none",
     )
     command("demo", "train and evaluate on simulated students", "device")
     command("info", "show what was built and what will run").add_argument(

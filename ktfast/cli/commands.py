@@ -278,20 +278,21 @@ def simulate(arguments: Namespace) -> None:
 
 
 def reproduce(arguments: Namespace) -> None:
-    from ktfast.reproduce.main import reproduce
+    from ktfast.reproduce.main import Reproduction
 
-    print(
-        reproduce(
-            arguments.out,
-            arguments.data,
-            arguments.logs,
-            arguments.stages,
-            arguments.match,
-            arguments.device,
-            {name: parsed(text) for name, text in arguments.set},
-            arguments.side_by_side,
-        )
+    chosen = Reproduction(
+        arguments.runs or arguments.out / "runs",
+        arguments.data,
+        arguments.logs,
+        arguments.stages,
+        arguments.match,
+        {name: parsed(text) for name, text in arguments.set},
     )
+    if arguments.list:
+        print(chosen.listing())
+        return
+    chosen.make(arguments.device, arguments.side_by_side)
+    print(chosen.write_page(arguments.out))
 
 
 def demo(arguments: Namespace) -> None:

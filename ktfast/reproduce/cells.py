@@ -1,37 +1,48 @@
 """What goes in the tables' cells."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from ktfast.reproduce.plan import Run
-from ktfast.reproduce.runner import Results
+from ktfast.reproduce.results import Results
 from ktfast.training import tables
-from ktfast.training.comparison import auc_difference
 
-NOT_RUN = "not run"
+NOT_RUN, STOPPED = "not run", "diverged"
 
 
-def mean(found: Sequence[dict[str, Any]], name: str, digits: int = 4) -> str:
-    return tables.mean(found, name, digits) or NOT_RUN
+def missing(results: Results, runs: Iterable[Run]) -> str:
+    """Why there is no figure from these runs."""
+    stopped = any(results.current(run) and not results.get(run) for run in runs)
+    return STOPPED if stopped else NOT_RUN
+
+
+def figure(results: Results, run: Run, name: str, digits: int = 4) -> str:
+    """Of that fold alone."""
+    found = results.get(run)
+    return tables.mean([found], name, digits) if found else missing(results, [run])
+
+
+def validation(results: Results, run: Run) -> str:
+    found = results.get(run)
+    return tables.mean([found["validation"]], "auc") if found else missing(results, [run])
+
+
+def fold_numbers(folds: Iterable[int]) -> str:
+    return ",".join(map(str, folds))
 
 
 def scores(results: Results, run: Run) -> dict[str, str]:
     found = results.folds(run)
     cells = {heading: tables.mean(found, name) for name, heading in tables.HEADINGS.items()}
-    folds = ",".join(str(each["fold"]) for each in found)
-    return cells | {"AUC": mean(found, "auc"), "folds": folds}
-
-
-def mean_difference(results: Results, pairs: Iterable[tuple[Run, Run]]) -> str:
-    """In AUC, over the pairs that have both results."""
-    estimate = auc_difference(
-        (results.arrays(a.name), results.arrays(b.name))
-        for a, b in pairs
-        if a != b and results.get(a) and results.get(b)
-    )
-    return tables.interval(estimate) if estimate else ""
+    if not found:
+        cells["AUC"] = missing(results, run.folds())
+    return cells | {"folds": fold_numbers(each["fold"] for each in found)}
 
 
 def difference(results: Results, first: Run, second: Run) -> str:
-    """Over the folds that both have."""
-    return mean_difference(results, zip(first.folds(), second.folds(), strict=True))
+    """In AUC, over the folds that both have."""
+    estimate = results.lead(first, second)
+    return tables.interval(estimate) if estimate else ""
+
+
+def assignments(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 from ktfast.files import replacing
 from ktfast.inference import plots
 from ktfast.reproduce import plan
-from ktfast.reproduce.runner import Results
+from ktfast.reproduce.results import Results
 
 
 def sweeps(results: Results) -> Figure | None:
     found = {
         name: {
             "/".join(map(str, varied.values())): result["auc"]
-            for run, varied in zip(plan.sweep(name), values, strict=True)
+            for run, varied in zip(plan.sweep(name, results.overrides), values, strict=True)
             if (result := results.get(run))
         }
         for name, values in plan.SWEEPS.items()
@@ -30,26 +30,26 @@ def sweeps(results: Results) -> Figure | None:
 
 
 def accuracy_and_time(results: Results) -> Figure | None:
-    runs = [*plan.every_model("assist2009", "default"), plan.plus("assist2009")]
-    found = {
-        run.model: result for run in runs if (result := results.get(run))
-    }  # with items, if run
+    """Each model has a row of its own, so no two labels can meet."""
+    found: dict[str, tuple[float, float, str]] = {}
+    for run in plan.leak_free_table("assist2009"):  # a model's run with items comes first
+        if (result := results.get(run)) and result["auc"] is not None:
+            colour = "C1" if run.model == plan.PLUS else "C0" if run.uses_items() else "grey"
+            found.setdefault(run.model, (result["auc"], result["cpu_seconds"], colour))
     if not found:
         return None
-    figure, (axes,) = plots.figure(7.5, 4.4)
-    # Neighbours in accuracy are labelled on opposite sides.
-    for rank, (model, result) in enumerate(sorted(found.items(), key=lambda each: each[1]["auc"])):
-        place = result["cpu_seconds"], result["auc"]
-        axes.plot(
-            *place,
-            "o",
-            color="C1" if model == plan.PLUS else "C0" if result["config"]["items"] else "grey",
-        )
-        shift, side = (-6, "right") if rank % 2 == 0 else (6, "left")
-        axes.annotate(model, place, (shift, -3), textcoords="offset points", ha=side, fontsize=9)
-    axes.set(xscale="log", xlabel="processor seconds to train", ylabel="test AUC")
-    axes.set_title("ASSIST2009, fold 1, no leak; grey models see skills but not items", fontsize=10)
-    axes.margins(x=0.13)
+    models = sorted(found, key=found.__getitem__)
+    aucs, seconds, colours = zip(*(found[model] for model in models), strict=True)
+    figure, (accuracy, time) = plots.figure(7.5, 1.4 + 0.24 * len(models), 2)
+    for axes, values in (accuracy, aucs), (time, seconds):
+        axes.scatter(values, models, color=colours, zorder=2)
+        axes.grid(axis="y", color="0.9")
+    accuracy.set(xlabel="test AUC")
+    accuracy.locator_params(axis="x", nbins=5)
+    time.set_xscale("symlog", linthresh=1)
+    time.set(xlabel="processor seconds to train", xlim=(0, 2 * max(*seconds, 1)))
+    time.tick_params(labelleft=False)
+    figure.suptitle("ASSIST2009, fold 1, no leak; grey models see skills but not items", size=10)
     return figure
 
 

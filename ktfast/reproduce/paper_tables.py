@@ -1,121 +1,126 @@
 """The tables of the two papers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 from scipy import stats
 
-from ktfast.inference import metrics
-from ktfast.reproduce import plan, published
-from ktfast.reproduce.cells import NOT_RUN, difference, mean, mean_difference, scores
-from ktfast.reproduce.plan import Run
-from ktfast.reproduce.runner import CORRELATIONS, Results
+from ktfast.reproduce import cells, plan, published, resampling
+from ktfast.reproduce.cells import difference, scores
+from ktfast.reproduce.measuring import CORRELATIONS, NORM_RUNS
+from ktfast.reproduce.plan import HN, Run
+from ktfast.reproduce.results import Results
 from ktfast.training.tables import interval, markdown
 
 
-def _settings(run: Run, names: Iterable[str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in run.settings if name in names)
+def _accuracy_row(results: Results, run: Run, reference: Run) -> dict[str, str]:
+    varied = {name: value for name, value in run.settings if name not in ("items", "preset")}
+    figure = published.AUC.get((run.data, run.protocol, run.model, run.uses_items()))
+    row = {
+        "model": f"{run.model} ({cells.assignments(varied)})" if varied else run.model,
+        "inputs": "items, skills" if run.uses_items() else "skills",
+        **scores(results, run),
+        "published AUC": f"{figure:.4f}" if figure and not varied else "",
+        f"AUC minus {reference.model}'s": difference(results, run, reference),
+    }
+    if found := results.folds(run):
+        row["parameters"] = f"{found[0]['parameters']:,}"
+        row["CPU s"] = f"{np.mean([each['cpu_seconds'] for each in found]):.0f}"
+    return row
 
 
-def accuracy(results: Results) -> list[str]:
-    parts, absent = [], []
-    for data, protocol in plan.SETTINGS:
-        runs, rows = [*plan.every_model(data, protocol), *plan.variants(data, protocol)], []
-        if not any(map(results.folds, runs)):
-            absent.append(f"{data} ({protocol})")
-            continue
-        for run in runs:
-            items, found = dict(run.settings)["items"], results.folds(run)
-            figure = published.AUC.get((data, protocol, run.model, items))
-            varied = _settings(run, dict(run.settings).keys() - {"items", "preset"})
-            row = {
-                "model": f"{run.model} ({varied})" if varied else run.model,
-                "inputs": "items, skills" if items else "skills",
-            } | scores(results, run)
-            row["published AUC"] = f"{figure:.4f}" if figure and not varied else ""
-            row["AUC minus deep-irt-hn's"] = difference(
-                results, run, plan.benchmark(data, protocol, "deep-irt-hn", items)
-            )
-            if found:
-                row["parameters"] = f"{found[0]['parameters']:,}"
-                row["CPU s"] = f"{np.mean([each['cpu_seconds'] for each in found]):.0f}"
-            rows.append(row)
-        parts += [f"### {data}, {protocol} protocol", markdown(rows)]
-    return parts + [f"Not run: {', '.join(absent)}."] * bool(absent)
+def accuracy(results: Results, benchmarks: Sequence[str]) -> list[str]:
+    parts = [f"Each model is set against {HN} with the same inputs."]
+    for data in benchmarks:
+        rows = [
+            _accuracy_row(results, run, plan.benchmark(data, "paper", HN, run.uses_items()))
+            for run in plan.paper_table(data)
+        ]
+        parts += [f"### {data}, paper protocol", markdown(rows)]
+    return parts
+
+
+def leak_free(results: Results, benchmarks: Sequence[str]) -> list[str]:
+    parts = [
+        "The default protocol: each answer is scored once. The attention models see windows of "
+        "200 answers, and the others whole histories."
+    ]
+    for data in benchmarks:
+        rows = [_accuracy_row(results, run, plan.plus(data)) for run in plan.leak_free_table(data)]
+        parts += [f"### {data}, default protocol", markdown(rows)]
+    return parts
 
 
 def averages(results: Results) -> list[str]:
-    """The paper's claims are about the mean over its data sets."""
-    names, rows = [data for data, protocol in plan.MAIN if protocol == "paper"], []
+    rows = []
+    references = [plan.benchmark(data, "paper", HN) for data in plan.PUBLIC]
     for model in plan.SKILL_MODELS:
-        pairs = [
-            (plan.benchmark(data, "paper", model), plan.benchmark(data, "paper", "deep-irt-hn"))
-            for data in names
-        ]
-        row = {"model": model, "AUC": NOT_RUN}
-        if all(results.get(run) for pair in pairs for run in pair):
-            row["AUC"] = f"{np.mean([results.folds(run)[0]['auc'] for run, _ in pairs]):.4f}"
-            row["AUC minus deep-irt-hn's"] = mean_difference(results, pairs)
-        rows.append(row)
-    return [f"Paper protocol, skills only, fold 1 of each of {', '.join(names)}.", markdown(rows)]
+        runs = [plan.benchmark(data, "paper", model) for data in plan.PUBLIC]
+        aucs = [found["auc"] for run in runs if (found := results.get(run))]
+        whole = len(aucs) == len(runs) and None not in aucs
+        lead = results.mean_lead(zip(runs, references, strict=True))
+        rows.append(
+            {
+                "model": model,
+                "AUC": f"{np.mean(aucs):.4f}" if whole else cells.missing(results, runs),
+                f"AUC minus {HN}'s": interval(lead) if lead and model != HN else "",
+            }
+        )
+    names = ", ".join(plan.PUBLIC)
+    return [f"Paper protocol, skills only, fold 1 of each of {names}.", markdown(rows)]
 
 
 def sweeps(results: Results) -> list[str]:
     rows = []
-    for name in plan.SWEEPS:
-        runs = plan.sweep(name)
-        for run, varied in zip(runs, plan.SWEEPS[name], strict=True):
-            found = results.folds(run)
+    for name, points in plan.SWEEPS.items():
+        runs = plan.sweep(name, results.overrides)
+        for run, point in zip(runs, points, strict=True):
+            lead = results.mean_lead([(run, runs[0])]) if run != runs[0] else None
             rows.append(
                 {
                     "model": run.model,
-                    "setting": _settings(run, varied),
-                    "validation AUC": mean([each["validation"] for each in found], "auc"),
-                }
-                | {
-                    "test AUC": mean(found, "auc"),
-                    "minus the first of its sweep": difference(results, run, runs[0]),
+                    "setting": cells.assignments(point),
+                    "validation AUC": cells.validation(results, run),
+                    "test AUC": cells.figure(results, run, "auc"),
+                    "minus the first of its sweep": interval(lead) if lead else "",
                 }
             )
     return [
-        "ASSIST2009, paper protocol, skills only, fold 1; other settings are the preset's.",
+        "ASSIST2009, paper protocol, skills only, fold 1; other settings are as in its table.",
         markdown(rows),
     ]
 
 
 def norms(results: Results) -> list[str]:
-    found = {
-        model: results.folds(plan.benchmark("assist2017", "paper", model))
-        for model in ("deep-irt-di", "deep-irt-hn")
-    }
     rows = [
-        {"model": model, "erase": mean(each, "erase_norm", 2), "add": mean(each, "add_norm", 2)}
-        for model, each in found.items()
+        {"model": run.model}
+        | {gate: cells.figure(results, run, f"{gate}_norm", 2) for gate in ("erase", "add")}
+        for run in NORM_RUNS
     ]
     return [
-        "Mean Euclidean norm for each slot and step, on ASSIST2017 test students. The two models "
-        "differ in width.",
+        "Mean Euclidean norm for each slot and step, on 64 of ASSIST2017's test students.",
         markdown(rows),
     ]
 
 
 def _recovery(results: Results, address: str) -> str:
     rows = []
-    for items, epsilon in product(plan.SIMULATED_ITEMS, plan.EPSILONS):
-        runs = [plan.simulated(address, items, epsilon, model) for model in plan.SIMULATED_MODELS]
+    for data, (items, epsilon) in plan.SIMULATIONS.items():
+        runs = [plan.simulated(address, data, model) for model in plan.SIMULATED_MODELS]
         place = {"items": str(items), "epsilon": str(epsilon)}
-        if not all(map(results.get, runs)):
-            rows.append(place | {"correlation": NOT_RUN})
+        found = [*filter(None, map(results.get, runs))]
+        if len(found) < len(runs):
+            rows.append(place | {"correlation": cells.missing(results, runs)})
             continue
         for name in CORRELATIONS:
-            samples = {run.model: results.arrays(run.name)[name] for run in runs}
-            row = {model: f"{sample.mean():.3f}" for model, sample in samples.items()}
-            (_, earlier), *proposed = samples.items()
-            chances = stats.tukey_hsd(*samples.values()).pvalue[0, 1:]
-            for (model, sample), chance in zip(proposed, chances, strict=True):
-                row[f"{model}'s lead"] = interval(metrics.mean_interval(sample - earlier), 3)
-                row[f"p, {model}"] = f"{chance:.3f}"
+            row = {each["model"]: f"{each[name]:.3f}" for each in found}
+            samples = [resampling.unpacked(each["by_student"][name]) for each in found]
+            chances = stats.tukey_hsd(*samples).pvalue[0, 1:]
+            for run, chance in zip(runs[1:], chances, strict=True):
+                lead = results.recovery_lead(run, runs[0], name)
+                row[f"{run.model}'s lead"] = interval(lead, 3) if lead else ""
+                row[f"p, {run.model}"] = f"{chance:.3f}"
             rows.append(place | {"correlation": name} | row)
     return markdown(rows)
 
@@ -138,7 +143,4 @@ def ablation(results: Results, logs: Sequence[str]) -> list[str]:
         for log, variant in product(logs, plan.ABLATION)
         for run in [plan.ablation(log, variant)]
     ]
-    return [
-        markdown(rows)
-        or "Not run: name logs that have response times, attempts or hints with `--logs`."
-    ]
+    return [markdown(rows) or "This needs `--logs` that have response times, attempts or hints."]

@@ -1,46 +1,76 @@
-"""Writes the page of results. A run with no result shows as "not run"."""
+"""Writes the page of results. A run with no current summary shows as "not run"."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
 
 from ktfast.files import write_bytes
-from ktfast.reproduce import figures, paper_tables, plus_tables
-from ktfast.reproduce.runner import Results
+from ktfast.reproduce import cells, claims, figures, overview, paper_tables, plan, plus_tables
+from ktfast.reproduce.resampling import RESAMPLES, Summary
+from ktfast.reproduce.results import Results
 from ktfast.training.tables import markdown
 
+SIZES = ("slots", "dim", "hidden", "key_dim", "heads", "feed_forward")
 
-def write(results: Results, described: Sequence[str], logs: Sequence[str], folder: Path) -> Path:
-    everything = results.everything()
-    sizes = {
-        each["model"]: each["config"] for each in sorted(everything, key=lambda each: each["model"])
-    }
-    sized = ("slots", "dim", "hidden", "key_dim", "heads", "feed_forward")
+
+def _sizes(made: list[Summary]) -> str:
+    configs = {each["model"]: each["config"] for each in made}
+    return markdown(
+        [
+            {"model": model}
+            | {name: str(config["options"].get(name, "")) for name in SIZES}
+            | {"learning_rate": str(config["learning_rate"]) if config["epochs"] else ""}
+            for model, config in sorted(configs.items())
+        ]
+    )
+
+
+def _hardware(made: list[Summary]) -> str:
+    seconds = defaultdict(list)
+    for each in made:
+        seconds[each["hardware"]].append(each["wall_seconds"])
+    return markdown(
+        [
+            {"hardware": name, "runs": str(len(each)), "hours in all": f"{sum(each) / 3600:.1f}"}
+            for name, each in sorted(seconds.items())
+        ]
+    )
+
+
+def write(results: Results, logs: plan.Logs, folder: Path) -> Path:
+    stages = plan.stages(logs, results.overrides)
+    planned = dict.fromkeys(run for runs in stages.values() for run in runs)
+    made = [*filter(None, map(results.get, planned))]
+    unused = set(results.names()) - {run.name for run in planned if results.current(run)}
+    has_eedi = any(each["data"] == plan.EEDI for each in made)
+    benchmarks = [*(plan.BENCHMARKS if has_eedi else plan.PUBLIC)]
     sections = {
-        "Sizes and hardware": [
-            f"{len(everything)} runs, on: "
-            f"{' and '.join(sorted({each['hardware'] for each in everything})) or 'nothing yet'}.",
-            markdown(
-                [
-                    {"model": model}
-                    | {name: str(config["options"].get(name, "")) for name in sized}
-                    for model, config in sizes.items()
-                ]
-            ),
+        "Accuracy at a glance": overview.table(results, benchmarks),
+        "The papers' claims": claims.everything(results, benchmarks, logs),
+        "Accuracy, parameters and time (Tables III, V and VI)": [
+            "Scores are on test students, as mean ± sd over the folds listed. Brackets hold a "
+            f"paired 95% interval from {RESAMPLES} resamples of students, on the folds that both "
+            "runs have. CPU s is the processor time to train one fold, early stopping included.",
+            *paper_tables.accuracy(results, benchmarks),
         ],
-        "Accuracy, parameters and time (Tables III, V and VI)": paper_tables.accuracy(results),
         "Mean over the benchmarks": paper_tables.averages(results),
+        "Leak-free accuracy": paper_tables.leak_free(results, benchmarks),
         "Sweeps (Table II, Fig. 4)": paper_tables.sweeps(results),
         "Erase and add norms (Table IV)": paper_tables.norms(results),
         "Ability recovery (Table VII)": paper_tables.recovery(results),
-        "Forgetting and rich features (Yu and Zheng)": paper_tables.ablation(results, described),
-        "deep-irt-plus": plus_tables.everything(results, logs),
+        "Forgetting and rich features (Yu and Zheng)": paper_tables.ablation(results, logs.rich),
+        "deep-irt-plus": plus_tables.everything(results, logs.every),
+        "Sizes and hardware": [_sizes(made), _hardware(made)],
     }
+    opening = [
+        f"Written by `ktfast reproduce` from {len(made)} runs.",
+        f"They were made with `{cells.assignments(results.overrides)}`, in place of the plan's "
+        "settings." * bool(results.overrides),
+        f"Summaries left out, as they do not match the plan: {len(unused)}." * bool(unused),
+        "The paper also uses Eedi, whose folds are not available." * (not has_eedi),
+    ]
     parts = [
         "# Results",
-        "Written by `ktfast reproduce`. Scores are on test students, as mean ± sd over the folds "
-        "listed. Brackets hold a paired 95% interval from 1,000 resamples of students, on the "
-        "folds that both runs have. CPU s is the processor time to train one fold, early stopping "
-        "included.",
+        " ".join(filter(None, opening)),
         *(part for title, body in sections.items() for part in (f"## {title}", *body)),
         *(f"![{title}]({name})" for title, name in figures.write(results, folder).items()),
     ]

@@ -23,32 +23,26 @@ class Result(NamedTuple):
     arrays: dict[str, NDArray]
 
 
-class Runs:
-    """A JSON file of scores and a file of arrays for each run, by its name."""
+class ScoreFiles:
+    """A JSON file of scores for each run, by its name. A result's arrays are not kept."""
 
-    def __init__(self, out: Path) -> None:
-        self.folder = out / "runs"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def scores(self, name: str) -> dict[str, Any] | None:
-        path = self._path(name, "json")
-        return json.loads(path.read_bytes()) if path.exists() else None
-
-    def arrays(self, name: str) -> dict[str, NDArray]:
-        with self._path(name, "npz").open("rb") as file:
-            return dict(np.load(file))
-
-    def everything(self) -> list[dict[str, Any]]:
-        return [json.loads(path.read_bytes()) for path in sorted(self.folder.glob("[!.]*.json"))]
+        """None if the file is missing or damaged."""
+        try:
+            found = json.loads(self._path(name, "json").read_bytes())
+        except (OSError, ValueError):
+            return None
+        return found if isinstance(found, dict) else None
 
     def kept(self, name: str, facts: dict[str, Any]) -> Result | None:
         """The run's result, if it is whole and was made from the same `facts`."""
-        try:
-            scores = self.scores(name)
-            if scores is not None and facts.items() <= scores.items():
-                return Result(scores, self.arrays(name))
-        except (OSError, ValueError, EOFError, BadZipFile):
-            pass
-        return None
+        scores = self.scores(name)
+        if scores is None or not facts.items() <= scores.items():
+            return None
+        return Result(scores, {})
 
     def make(
         self, name: str, facts: dict[str, Any], measure: Callable[[], Result], wait: bool = False
@@ -70,13 +64,34 @@ class Runs:
             return result
 
     def _put(self, name: str, result: Result) -> None:
+        # A line for each entry, to read well in a diff.
+        lines = (f" {json.dumps(key)}: {json.dumps(each)}" for key, each in result.scores.items())
+        write_bytes(self._path(name, "json"), ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+    def _path(self, name: str, suffix: str) -> Path:
+        return self.folder / f"{name}.{suffix}"
+
+
+class Runs(ScoreFiles):
+    """In `out/runs`, with a file of arrays beside each run's scores."""
+
+    def __init__(self, out: Path) -> None:
+        super().__init__(out / "runs")
+
+    def kept(self, name: str, facts: dict[str, Any]) -> Result | None:
+        if (found := super().kept(name, facts)) is None:
+            return None
+        try:
+            with self._path(name, "npz").open("rb") as file:
+                return Result(found.scores, dict(np.load(file)))
+        except (OSError, ValueError, EOFError, BadZipFile):
+            return None
+
+    def _put(self, name: str, result: Result) -> None:
         buffer = io.BytesIO()
         arrays: dict[str, Any] = result.arrays
         np.savez(buffer, **arrays)
         # Old scores must not outlive their arrays, if the process is killed between the writes.
         self._path(name, "json").unlink(missing_ok=True)
         write_bytes(self._path(name, "npz"), buffer.getvalue())
-        write_bytes(self._path(name, "json"), json.dumps(result.scores, indent=1).encode())
-
-    def _path(self, name: str, suffix: str) -> Path:
-        return self.folder / f"{name}.{suffix}"
+        super()._put(name, result)
