@@ -57,6 +57,15 @@ def mean_and_sd(values: Sequence[float | None]) -> tuple[float | None, float | N
     return mean, sd
 
 
+def counts_by_student(lengths: NDArray, correct: NDArray, probability: NDArray) -> list[Any]:
+    """Wrong and right answers, as sparse `[students, levels of probability]`."""
+    from scipy import sparse  # slow to import
+
+    level = np.sort(probability).searchsorted(probability) * BOOTSTRAP_LEVELS // len(correct)
+    places = np.arange(len(lengths)).repeat(lengths), level
+    return [sparse.csr_matrix((each.astype(float), places)) for each in (1 - correct, correct)]
+
+
 def paired_interval(
     folds: Sequence[tuple[NDArray, NDArray, NDArray, NDArray]],
     resamples: int = 1000,
@@ -69,8 +78,6 @@ def paired_interval(
     models are scored on the same resampled students. Where folds share students, `students`
     numbers each fold's, and a student is drawn for all the folds at once.
     """
-    from scipy import sparse  # slow to import
-
     random = np.random.default_rng(seed)
     gap, gaps = 0.0, np.zeros(resamples)
     if students is not None:
@@ -81,15 +88,8 @@ def paired_interval(
             drawn = _times_drawn(len(lengths), resamples, random)
         else:
             drawn = shared[:, everyone.searchsorted(students[fold])]
-        owner = np.arange(len(lengths)).repeat(lengths)
         for sign, probability in zip((1, -1), both, strict=True):
-            level = (
-                np.sort(probability).searchsorted(probability) * BOOTSTRAP_LEVELS // len(correct)
-            )
-            by_student = [
-                sparse.csr_matrix((each.astype(float), (owner, level)))
-                for each in (1 - correct, correct)
-            ]
+            by_student = counts_by_student(lengths, correct, probability)
             areas = [area(*(some @ each for each in by_student)) for some in _blocks(drawn)]
             gaps += sign * np.concatenate(areas) / len(folds)
             gap += sign * float(area(*ranked_counts(correct, probability))) / len(folds)

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ktfast.inference import metrics
 
@@ -40,11 +39,7 @@ def auc_shifts(
         np.bincount(each, minlength=students)
         for each in random.randint(students, size=(RESAMPLES, students), dtype=np.int32)
     ]
-    level = (
-        np.sort(probability).searchsorted(probability) * metrics.BOOTSTRAP_LEVELS // len(correct)
-    )
-    places = np.arange(students).repeat(lengths), level
-    counts = [sparse.csr_matrix((each.astype(float), places)) for each in (1 - correct, correct)]
+    counts = metrics.counts_by_student(lengths, correct, probability)
     times = np.stack([np.ones(students), *drawn])
     areas = metrics.area(*(times @ each for each in counts))
     return areas[1:] - areas[0]
