@@ -1,4 +1,4 @@
-"""CPU epochs against those of version 0.1.0, which `--released` names a built checkout of."""
+"""CPU times against those of version 0.1.0, which `--released` names a built checkout of."""
 
 import json
 import os
@@ -21,7 +21,19 @@ import json, sys, torch, ktfast
 threads, model, data = json.loads(sys.argv[1])
 torch.set_num_threads(threads)
 tracer = ktfast.fit(data, model, epochs=3, device="cpu", progress=False)
-print(json.dumps([ktfast.__file__, [epoch["seconds"] for epoch in tracer.record["history"]]]))
+print(json.dumps([ktfast.__file__, min(each["seconds"] for each in tracer.record["history"][1:])]))
+"""
+ONLINE = """
+import json, statistics, time, torch, ktfast
+torch.set_num_threads(1)
+answers = ktfast.simulate(50, 400, skills=100).answers
+student, seconds = ktfast.fit(answers, epochs=1, device="cpu", progress=False).student(), []
+for item, skill, correct in answers[["item", "skill", "correct"]][:5000].to_numpy().tolist():
+    started = time.perf_counter()
+    student.predict(item, skill)
+    student.update(item, skill, correct=correct)
+    seconds.append(time.perf_counter() - started)
+print(json.dumps([ktfast.__file__, statistics.median(seconds)]))
 """
 
 
@@ -34,29 +46,38 @@ def data(folds):
     return [str(each.resolve()) for each in folds[: answers.searchsorted(ANSWERS) + 1]]
 
 
-def epoch_seconds(checkout, model, data):
+def seconds_in(checkout, script, arguments):
     printed = subprocess.check_output(
-        [sys.executable, "-c", SCRIPT, json.dumps([torch.get_num_threads(), model, data])],
+        [sys.executable, "-c", script, json.dumps(arguments)],
         cwd=checkout,
         env=os.environ | {"PYTHONPATH": str(checkout)},
     )
     imported, seconds = json.loads(printed.splitlines()[-1])
     assert Path(imported).resolve().is_relative_to(checkout)
-    return min(seconds[1:])
+    return seconds
+
+
+@pytest.fixture
+def race(pytestconfig):
+    """race(job, target, script, *arguments) runs the script in both versions."""
+    if not (released := pytestconfig.getoption("released")):
+        pytest.skip("needs --released")
+
+    def run(job, target, script, *arguments):
+        for who, checkout in ("0.1.0", released), (OURS, Path(ktfast.__file__).parents[1]):
+            seconds = seconds_in(checkout.resolve(), script, arguments)
+            result = {"job": job, "who": who, "seconds": seconds, "bytes": None}
+            pytestconfig.results.append(result | {"targets": {"0.1.0": target}})
+
+    return run
 
 
 @pytest.mark.parametrize("model", TARGETS)
-def test_epoch_against_the_release(model, data, pytestconfig):
-    if not (released := pytestconfig.getoption("released")):
-        pytest.skip("needs --released")
+def test_epoch_against_the_release(model, data, race):
     name = data if isinstance(data, str) else f"part of {Path(data[0]).parent.name}"
-    for who, checkout in ("0.1.0", released), (OURS, Path(ktfast.__file__).parents[1]):
-        pytestconfig.results.append(
-            {
-                "job": f"{model}: CPU epoch of {name} with validation, defaults",
-                "who": who,
-                "seconds": epoch_seconds(checkout.resolve(), model, data),
-                "bytes": None,
-                "targets": {"0.1.0": TARGETS[model]},
-            }
-        )
+    job = f"{model}: CPU epoch of {name} with validation, defaults"
+    race(job, TARGETS[model], SCRIPT, torch.get_num_threads(), model, data)
+
+
+def test_online_against_the_release(race):
+    race("the default model: predict + update, one core", 2.5, ONLINE)

@@ -2,6 +2,8 @@
 // doubles.
 #include "practice.h"
 
+#include <pybind11/stl.h>
+
 #include "answers.h"
 #include "ledger.h"
 
@@ -62,21 +64,28 @@ Array<double> recall(const py::list& ledgers, const Array<int64_t>& owners,
   return values;
 }
 
-// The ledgers after write(pair, values) on the record of each pair of an owner and a key. A new
-// record has the values `blank`, and `owners` never falls.
+// The ledger after write(&key, values) on each key's record. A new one has the values `blank`.
 template <class Write>
-py::list rewritten(const py::list& ledgers, const Array<int64_t>& owners,
-                   const Array<int64_t>& keys, std::vector<double> blank, Write write) {
+py::bytes rewritten(const py::bytes& old, Span<int64_t> keys, std::vector<double> blank,
+                    Write write) {
   blank.insert(blank.begin(), 0);  // for the key
+  const Ledger ledger =
+      Ledger(old, blank.size() * sizeof(double)).opened({keys.begin(), keys.end()}, blank.data());
+  for (const int64_t& key : keys) write(&key, ledger.find<double>(key) + 1);
+  return ledger.bytes;
+}
+
+// The same for each student's keys, where `owners` never falls.
+template <class Write>
+py::list each_rewritten(const py::list& ledgers, const Array<int64_t>& owners,
+                        const Array<int64_t>& keys, const std::vector<double>& blank, Write write) {
   py::list after;
-  int64_t pair = 0;
-  for (int64_t student = 0; student < py::ssize_t(ledgers.size()); ++student) {
-    int64_t end = pair;
+  for (int64_t student = 0, end = 0; student < py::ssize_t(ledgers.size()); ++student) {
+    const int64_t start = end;
     while (end < keys.size() && *owners.data(end) == student) ++end;
-    const Ledger ledger = Ledger(ledgers[student], blank.size() * sizeof(double))
-                              .opened({keys.data() + pair, keys.data() + end}, blank.data());
-    for (; pair < end; ++pair) write(pair, ledger.find<double>(*keys.data(pair)) + 1);
-    after.append(ledger.bytes);
+    after.append(
+        rewritten(ledgers[student], {keys.data() + start, keys.data() + end}, blank,
+                  [&](const int64_t* key, double* own) { write(key - keys.data(), own); }));
   }
   return after;
 }
@@ -85,17 +94,29 @@ py::list rewritten(const py::list& ledgers, const Array<int64_t>& owners,
 py::list store(const py::list& ledgers, const Array<int64_t>& owners, const Array<int64_t>& keys,
                const Array<double>& values) {
   const py::ssize_t width = values.shape(1);
-  return rewritten(ledgers, owners, keys, std::vector<double>(width),
-                   [&](int64_t pair, double* own) { std::copy_n(values.data(pair), width, own); });
+  return each_rewritten(
+      ledgers, owners, keys, std::vector<double>(width),
+      [&](int64_t pair, double* own) { std::copy_n(values.data(pair), width, own); });
 }
 
-// Each record is a count, and the latest time that is not NaN.
-py::list note(const py::list& ledgers, const Array<int64_t>& owners, const Array<int64_t>& keys,
-              const Array<double>& times) {
-  return rewritten(ledgers, owners, keys, {0, NAN}, [&](int64_t pair, double* own) {
-    own[0] += 1;
-    own[1] = std::fmax(own[1], *times.data(pair));
-  });
+// A live student's record of a skill is a count, and the latest time that is not NaN.
+const std::vector<double> kUnpractised{0, NAN};
+
+void note(double* own, double time) {
+  own[0] += 1;
+  own[1] = std::fmax(own[1], time);
+}
+
+py::list note_practice(const py::list& ledgers, const Array<int64_t>& owners,
+                       const Array<int64_t>& keys, const Array<double>& times) {
+  return each_rewritten(ledgers, owners, keys, kUnpractised,
+                        [&](int64_t pair, double* own) { note(own, *times.data(pair)); });
+}
+
+// For a single answer, where making arrays would take most of the time.
+py::bytes note_answer(const py::bytes& ledger, const std::vector<int64_t>& skills, double time) {
+  return rewritten(ledger, {skills.data(), skills.data() + skills.size()}, kUnpractised,
+                   [&](const int64_t*, double* own) { note(own, time); });
 }
 
 }  // namespace
@@ -104,7 +125,8 @@ void bind_practice(py::module_& module) {
   module.def("count_practice", count);
   module.def("recall", recall);
   module.def("store", store);
-  module.def("note_practice", note);
+  module.def("note_practice", note_practice);
+  module.def("note_answer", note_answer);
 }
 
 }  // namespace ktfast

@@ -61,11 +61,14 @@ class _Question(Batch):
     ) -> None:
         vars(self).update(_constants(outcomes, live.device))
         self.remembered, self.answer, self.cases = live.remembered, answer, outcomes
-        self.coding = live.coding
-        self.positions = np.array([position] * len(outcomes))
+        self.position, self.coding = position, live.coding
         self.item = np.array([answer.item] * len(outcomes), np.int32)
         self.skills = _skill_sets(answer.skills, len(outcomes))
         self.asked: set[str] | None = set()  # the measures that the model read; None for any
+
+    @property
+    def positions(self) -> NDArray:  # type: ignore[override]
+        return np.array([self.position] * len(self.cases))
 
     @property
     def skill_set(self) -> NDArray:

@@ -159,11 +159,11 @@ def save_tensors(path: Path, kind: str, tensors: dict[str, Tensor], facts: dict[
 
 
 def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The facts include the `format_version`."""
+    """The tensors may be mapped from the file. The facts include the `format_version`."""
     with reading(path), safe_open(path, "pt") as file:
         header = json.loads((file.metadata() or {}).get("ktfast", "null"))
         _check_header(header, kind, path)
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if fingerprint(tensors, None, header["facts"]) != header["sha256"]:
             raise KtfastError(f"{path} is damaged: it does not match its checksum")
     return tensors, header["facts"] | {"format_version": header["format_version"]}

@@ -169,19 +169,15 @@ class Student:
             "first_action": first_action,
         }
         answer, when, unseen = tracer.questions.one(item, skill, measures, features, True)
-        count = len(answer.skills)
         with self.lock:
             now = self.progress
             if when < now.last_time:
                 raise out_of_order("the answer", when, now, tracer)
-            state = tracer.live.after(
-                now.state, self._position(now.answers), answer, outcome, self._outlook
-            )
-            if self._position(now.answers + 1) == 0:
+            position = self._position(now.answers)
+            state = tracer.live.after(now.state, position, answer, outcome, self._outlook)
+            if position + 1 == tracer.settings.window:
                 state = tracer.model.initial_state()
-            (practised,) = cpu_kernels.note_practice(
-                [now.practised], [0] * count, answer.skills, [when] * count
-            )
+            practised = cpu_kernels.note_answer(now.practised, answer.skills, when)
             last_time = now.last_time if math.isnan(when) else when
             self.progress = Progress(
                 state, now.answers + 1, now.unseen + unseen, last_time, practised, now.applied

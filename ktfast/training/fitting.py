@@ -266,7 +266,7 @@ def _unfinished_run(
         try:
             tensors, facts = storage.load_tensors(checkpoint, "checkpoint")
             if facts["run"] == identity:
-                return tensors, facts
+                return {name: each.clone() for name, each in tensors.items()}, facts
             raise KtfastError(
                 f"{folder} holds an unfinished run with other data or settings, or from before the "
                 "model's class was edited"

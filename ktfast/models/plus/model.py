@@ -116,7 +116,7 @@ class DeepIrtPlus(KnownQuestions):
         super().copy_to_host()
         self.embedding_rows = self.places.cpu().numpy()
         self.item_gains = np.float32(ITEM_GAIN) * (self.embedding_rows[:, None] > 0)
-        self.host_mean, self.host_factor = self.scaling.cpu().numpy()
+        self.host_mean, self.host_factor = self.scaling.cpu().numpy()[:, None]
 
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
         self.fit_statistics(data, window, seed)

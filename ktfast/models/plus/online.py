@@ -11,6 +11,8 @@ from ktfast.models.batch import Batch
 from ktfast.models.plus import network
 from ktfast.models.state import State
 
+MOST_REMEMBERED = 1 << 16
+
 
 def _on_arrays(layer: nn.Linear) -> Callable[[NDArray], NDArray]:
     weight = layer.weight.detach().numpy().T
@@ -28,17 +30,31 @@ class Online:
 
     def __init__(self, model: Any) -> None:
         self.model, self.embeds = model, model.embeds
-        self.skill_key, self.skill_value = model.skill_key, model.skill_value
+        self.rows: dict[tuple[bytes, int | None], NDArray] = {}
         for name in network.LAYERS:
             setattr(self, name, _on_arrays(getattr(model, name)))
         for name, weights in model.named_parameters(recurse=False):
             if name.startswith("item_"):
                 setattr(self, name, weights.detach().numpy())
 
+    def _of_skills(self, batch: Batch, outcome: int | None = None) -> NDArray:
+        """Their key; or with the batch's outcome, their value."""
+        which, model = (batch.skills.members.tobytes(), outcome), self.model
+        if (found := self.rows.get(which)) is None:
+            if len(self.rows) >= MOST_REMEMBERED:
+                self.rows.clear()
+            rows = (
+                batch.per_skills(model.skill_key)
+                if outcome is None
+                else batch.per_outcome(model.skill_value)
+            )
+            found = self.rows[which] = rows.numpy()
+        return found
+
     def _question(self, batch: Batch, context: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         x, places, trust = self.model.inputs(batch, context)
         vectors = batch.vector_array if self.model.sizes.item_features else None
-        of_skills = batch.per_skills(self.skill_key).numpy()
+        of_skills = self._of_skills(batch)
         key = network.key_of(self, of_skills, places, trust, vectors)
         return key, network.question_of(self, key, x), x
 
@@ -53,7 +69,7 @@ class Online:
         context, evidence, after = self.model.describe(answer, state)
         question = known["question"] if known else self._question(answer, context)[1]
         memory = known["memory"] if known else state["memory"].numpy()
-        of_outcome = answer.per_outcome(self.skill_value).numpy()
+        of_outcome = self._of_skills(answer, int(answer.correct[0]))
         erase, add = network.gates_of(self, question, of_outcome, evidence)
         after["memory"] = torch.from_numpy(memory + (add - erase * memory))  # (7)
         return after
