@@ -49,7 +49,7 @@ class Packer:
         self.initial = tracer.model.initial_state()
         self.names = sorted(self.initial)
         self.counts = struct.Struct(f"<qqd{2 + len(self.names)}I")  # and then each part's size
-        self.codec = pa.Codec("zstd", 1)
+        self.codec = pa.Codec("zstd", 3)
 
     def pack(self, progress: Progress) -> bytes:
         parts = [progress.practised, progress.applied]
