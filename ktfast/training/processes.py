@@ -1,6 +1,8 @@
 """Training in several processes, under torchrun."""
 
 import atexit
+import gc
+import importlib
 import os
 
 import torch
@@ -12,9 +14,19 @@ def join(device: torch.device) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
+        # The optimizer imports this later, and its default arguments would keep the group alive.
+        importlib.import_module("torch.distributed.nn")
         # Some models train on the CPU, whatever the device.
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-        atexit.register(distributed.destroy_process_group)
+        atexit.register(_leave)
+
+
+def _leave() -> None:
+    """The group's threads end only once nothing refers to it. One that still held a tensor as
+    Python shut down would abort the process, and torchrun would then stop the others."""
+    gc.collect()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def rank_and_count() -> tuple[int, int]:
