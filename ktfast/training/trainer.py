@@ -31,6 +31,7 @@ from ktfast.training.schedule import Step, plan_epoch
 from ktfast.training.settings import for_data
 
 HIDDEN_ITEMS, HIDDEN_SKILLS = 0.02, 0.004  # shares of answers shown as unseen
+LOSS_SLACK = 0.02  # on a small log, AUC can creep up while the model grows wildly overconfident
 NEGLIGIBLE, ZEROING_STEPS = 1e-18, 100
 
 
@@ -125,7 +126,8 @@ class Trainer:
         )
         record["seconds"], record["cpu_seconds"] = (_clocks() - started).tolist()
         self.history.append(record)
-        if not self.best_epoch or _merit(record) > _merit(self.best_epoch):
+        is_calibrated = record["loss"] <= min(each["loss"] for each in self.history) + LOSS_SLACK
+        if not self.best_epoch or (is_calibrated and _merit(record) > _merit(self.best_epoch)):
             self.best_epoch = record
             self.best.load_state_dict(self.averaged.state_dict())
         return record

@@ -119,6 +119,18 @@ def test_a_small_log_does_no_worse_than_smoothed_item_means(students):
     assert ours < theirs
 
 
+def test_a_tiny_log_does_not_make_it_overconfident():
+    """Each item comes once, so there is little to learn and much to memorise."""
+    random, rows = np.random.default_rng(0), np.arange(4400)
+    ability = random.normal(size=220)[rows // 20]
+    frame = pd.DataFrame(
+        {"student": rows // 20, "item": rows, "skill": random.integers(30, size=4400)}
+    ).assign(correct=random.logistic(size=4400) < ability)
+    for seed in range(3):
+        tracer = ktfast.fit(frame[:400], epochs=14, patience=14, seed=seed, progress=False)
+        assert tracer.evaluate(frame[400:])["loss"] < np.log(2)
+
+
 def test_no_probability_is_exactly_0_or_1(answers):
     tracer = ktfast.fit(answers, epochs=0, progress=False)
     for bias in -200, 200:

@@ -32,6 +32,7 @@ GAIN = 1.5  # on the usual starting weights, which take several more epochs
 SPREAD, LEAST_SPREAD = 0.4, 0.02  # of a column of the context: after scaling, and added before
 START_PENALTY = 400.0  # of the regression that the shortcut starts as
 SMALL_LOG = 100_000  # answers; on a larger one dropout only slows training
+TINY_LOG, RATINGS = 5000, ("overall_steady_rating", "skill_steady_rating")
 FOR_MASTERY = 300_000  # about how many answers it is fitted on
 ITEM_GAIN = 2.0  # on their embeddings, which few steps reach
 
@@ -142,8 +143,13 @@ class DeepIrtPlus(KnownQuestions):
             outcomes.append(correct)
         context = np.vstack(contexts)
         mean, factor = context.mean(0), SPREAD / (context.std(0) + LEAST_SPREAD)
-        start = np.zeros(len(mean) + 1)  # the easiness, as it is
-        start[0], start[-1] = 1 / factor[0], mean[0]
+        # It starts as the easiness, plus the ratings if there are too few answers to weigh them.
+        start = np.zeros(len(mean))
+        start[np.flatnonzero(np.isin(self.context.names, RATINGS))] = max(
+            1 - len(context) / TINY_LOG, 0
+        )
+        start[0] = 1
+        start = np.append(start / factor, start @ mean)
         inputs = logistic.with_ones((context - mean) * factor)
         weights = logistic.fit(inputs, np.concatenate(outcomes), start, START_PENALTY)
         self.scaling.copy_(torch.from_numpy(np.stack([mean, factor])))
