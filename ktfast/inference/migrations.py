@@ -58,10 +58,8 @@ def weights(model: Model, saved: dict[str, Tensor]) -> dict[str, Tensor]:
     """Format 3 gave deep-irt-plus more inputs, whose weights are zero in an older one."""
     if not isinstance(model, DeepIrtPlus):
         return saved
-    new = model.state_dict()
-    # Format 1 took each skill's number as its mark.
-    added = {"marks": torch.arange(len(saved["of_skills"])), "scaling": new["scaling"]}
-    added |= {name: each for name, each in new.items() if name.startswith("standing.")}
+    # Format 1 took each skill's number as its mark. The other new buffers start as no change.
+    added = model.state_dict() | {"marks": torch.arange(len(saved["of_skills"]))}
     changed = {"of_items": pad(saved["of_items"], (0, 1))}
     if "item_own" in saved:
         changed["item_own"] = saved["item_own"][: saved["places"].max() + 1] / ITEM_GAIN

@@ -135,6 +135,7 @@ def test_no_probability_is_exactly_0_or_1(answers):
     tracer = ktfast.fit(answers, epochs=0, progress=False)
     for bias in -200, 200:
         tracer.model.output.bias.fill_(bias)
+        tracer.model.bounds = None
         student = tracer.student()
         found = [
             student.predict("item1"),

@@ -47,7 +47,7 @@ def test_a_training_step_never_waits_and_uploads_little(model, step_counts):
     counts = step_counts[model]
     assert counts["waits"] == 0
     if model.startswith(("dkvmn", "deep-irt", "dkt", "akt")):
-        assert 0 < counts["ops"] <= {"akt": 300, "deep-irt-plus": 106}.get(model, 100)
+        assert 0 < counts["ops"] <= {"akt": 300, "deep-irt-plus": 112}.get(model, 100)
     assert counts["uploads"] <= 3
 
 

@@ -52,6 +52,7 @@ class DeepIrtPlus(KnownQuestions):
     maths = network.TORCH
     places: Tensor  # [items]: each item's row of `item_own`, or 0
     scaling: Tensor  # [2, width]: each column's mean, and its factor
+    reach: Tensor  # [2]: the least and the most that the network may add to the shortcut
 
     def __init__(
         self,
@@ -74,6 +75,7 @@ class DeepIrtPlus(KnownQuestions):
         width = len(context.names) + sizes.features
         self.register_buffer("places", torch.zeros(sizes.items, dtype=torch.int64))
         self.register_buffer("scaling", torch.tensor([[0.0], [1.0]]).repeat(1, width))
+        self.register_buffer("reach", torch.tensor([-torch.inf, torch.inf]))
         self.register_load_state_dict_pre_hook(DeepIrtPlus._make_room)
         self.register_load_state_dict_post_hook(DeepIrtPlus.copy_to_host)
         self.copy_to_host()
@@ -116,6 +118,7 @@ class DeepIrtPlus(KnownQuestions):
     def copy_to_host(self, *_: object) -> None:
         super().copy_to_host()
         self.embedding_rows = self.places.cpu().numpy()
+        self.bounds = self.reach.tolist() if self.reach.isfinite().all() else None
         self.item_gains = np.float32(ITEM_GAIN) * (self.embedding_rows[:, None] > 0)
         self.host_mean, self.host_factor = self.scaling.cpu().numpy()[:, None]
 
@@ -130,7 +133,14 @@ class DeepIrtPlus(KnownQuestions):
         if fresh:
             self._start_as_regression(data, window, seed)
         self._fit_standing(data, window, seed)
-        self.drop_hidden.p = self.dropout * (len(data.correct) < SMALL_LOG)
+        answers = len(data.correct)
+        if answers >= TINY_LOG:
+            self.reach.copy_(torch.tensor([-torch.inf, torch.inf]))
+        elif fresh or self.bounds:
+            self.reach.copy_(
+                self.output.bias.detach().cpu() + torch.tensor([-1, 1]) * answers / 1000
+            )
+        self.drop_hidden.p = self.dropout * (answers < SMALL_LOG)
         self.drop_inputs.p = self.drop_hidden.p / 3
         self.copy_to_host()
 

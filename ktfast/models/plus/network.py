@@ -13,6 +13,8 @@ item's vector, m the memory, and each capital a linear layer.
     e, a     = G silu(question + embedding(skills, outcome) + A y)                            (6)
     m        = m + sigmoid(e) * (2 a - m)                                                     (7)
 
+On a tiny log the first term of (5) is bounded, as it would grow wildly beyond what training saw.
+
 Saved models fix the layers' names: U `item_vector`, C `from_context`, F `focus`, J `joint`,
 D `deeper`, O `output`, S `shortcut`, A `from_answer` and G `gates`. The items' embeddings are
 `item_own`, and `places` has each item's row there.
@@ -77,7 +79,8 @@ def logits_of(net: Any, reads: Rows, key: Rows, question: Rows, x: Rows) -> Rows
     relevant = reads * (net.focus(key) + 1)
     hidden, gate = maths.halves(net.joint(maths.beside(relevant, question)))  # (4)
     hidden = net.drop_hidden(maths.silu(hidden) * gate)
-    return net.output(hidden + maths.silu(net.deeper(hidden))) + net.shortcut(x)  # (5)
+    own = net.output(hidden + maths.silu(net.deeper(hidden)))
+    return (own.clip(*net.bounds) if net.bounds else own) + net.shortcut(x)  # (5)
 
 
 def gates_of(net: Any, question: Rows, of_outcome: Rows, y: Rows) -> tuple[Rows, Rows]:

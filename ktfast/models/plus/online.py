@@ -29,7 +29,7 @@ class Online:
     drop_inputs = drop_hidden = staticmethod(lambda rows: rows)
 
     def __init__(self, model: Any) -> None:
-        self.model, self.embeds = model, model.embeds
+        self.model, self.embeds, self.bounds = model, model.embeds, model.bounds
         self.rows: dict[tuple[bytes, int | None], NDArray] = {}
         for name in network.LAYERS:
             setattr(self, name, _on_arrays(getattr(model, name)))
