@@ -21,7 +21,7 @@ from ktfast.inference.progress import Progress
 from ktfast.inference.serving import Server
 from ktfast.inference.students import Student, out_of_order
 from ktfast.models import asking
-from ktfast.models.state import State, joined, most_students, select, single
+from ktfast.models.state import State, joined, most_students, single
 from ktfast.ops.kernels.backends import cpu_kernels
 
 MARK_SIZE, MARKS_KEPT = 8, 32
@@ -58,10 +58,8 @@ def _states_after(tracer: Server, students: list[Progress], data: Encoded) -> li
     for group in walking.groups(model, data.lengths, rows=ROWS_AT_ONCE):
         members = [students[index] for index in group.tolist()]
         start, before = joined([each.state for each in members]), _positions(tracer, members)
-        for active, _, _, state, done in walking.walk(
-            model, data, group, window, state=start, before=before
-        ):
-            finished.append((group[active[done]], select(state, np.flatnonzero(done))))
+        for done, state in walking.last_states(model, data, group, window, start, before):
+            finished.append((group[done], state))
     # Made between the batches, small tensors would keep the large ones' memory from being reused.
     states: dict[int, State] = {}
     while finished:

@@ -84,9 +84,8 @@ def _after_each(
         starts, everyone, state = data.offsets[group], np.arange(len(group)), None
         counts, lengths = np.full(len(group), skipped), data.lengths[group] - skipped
         if skipped:
-            *_, (_, _, _, state, _) = walking.walk(
-                model, data.stretches(starts, counts), everyone, window
-            )
+            earlier = data.stretches(starts, counts)
+            ((_, state),) = walking.last_states(model, earlier, everyone, window)
         rest, rows = data.stretches(starts + skipped, lengths), ranges(starts + skipped, lengths)
         steps = walking.walk(
             model, rest, everyone, window, 1, state, walking.in_window(counts, window)
@@ -103,8 +102,8 @@ def _after_all(
     """`[students, skills]`"""
     logits = np.empty((len(data.lengths), len(skills)), np.float32)
     for group in walking.groups(model, data.lengths):
-        for active, _, _, state, done in walking.walk(model, data, group, window):
-            students, finished = group[active[done]], select(state, np.flatnonzero(done))
+        for done, finished in walking.last_states(model, data, group, window):
+            students = group[done]
             positions = walking.in_window(data.lengths[students], window)
             logits[students] = _probe(model, finished, positions, skills, _part(times, students))
     return logits

@@ -13,7 +13,8 @@ from ktfast.inference.trained import Trained
 
 def times_of(log: Log) -> NDArray:
     """NaN where unknown."""
-    return log.measures_for_a_model().get("time", np.full(len(log), np.nan))
+    times = log.measures_for_a_model().get("time")
+    return np.full(len(log), np.nan) if times is None else times
 
 
 def _moment(tracer: Trained, times: NDArray, at: Any) -> float:
@@ -29,8 +30,9 @@ def _moment(tracer: Trained, times: NDArray, at: Any) -> float:
 
 def until(tracer: Trained, log: Log, at: Any) -> tuple[Log, float]:
     """The answers given by `at`; and that time in seconds, which is NaN without a clock."""
-    moment = _moment(tracer, times_of(log), at)
-    given = ~(times_of(log) > moment)
+    times = times_of(log)
+    moment = _moment(tracer, times, at)
+    given = ~(times > moment)
     if not given.any():
         raise KtfastError(f"no answer had been given by {at!r}")
     return log if given.all() else kept(log, given), moment

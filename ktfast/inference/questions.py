@@ -111,7 +111,7 @@ def _advanced(
     if len(moving) == 0:
         return state
     parts, students = [select(state, still)], [still]
-    for active, _, _, after, done in walking.walk(
+    for done, after in walking.last_states(
         model,
         answers.stretches((starts + seen)[moving], counts[moving]),
         np.arange(len(moving)),
@@ -119,6 +119,6 @@ def _advanced(
         state=select(state, moving),
         before=walking.in_window(seen[moving], window),
     ):
-        parts.append(select(after, np.flatnonzero(done)))
-        students.append(moving[active[done]])
+        parts.append(after)
+        students.append(moving[done])
     return select(joined(parts), np.concatenate(students).argsort())

@@ -83,6 +83,20 @@ def walk(
             state = select(state, np.flatnonzero(going))
 
 
+def last_states(
+    model: Model,
+    data: Encoded,
+    students: NDArray,
+    window: int,
+    state: State | None = None,
+    before: NDArray | None = None,
+) -> Iterator[tuple[NDArray, State]]:
+    """As `walk`, but yields only which of `students` have come to their end, and their state."""
+    for active, _, _, after, done in walk(model, data, students, window, CHUNK, state, before):
+        if done.any():
+            yield active[done], select(after, np.flatnonzero(done))
+
+
 def predict(model: Model, data: Encoded, window: int) -> NDArray[np.float32]:
     """The probability of each answer being correct."""
     probability = np.empty(len(data.correct), np.float32)

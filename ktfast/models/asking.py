@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ktfast.arrays import slices
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Model
 from ktfast.models.batch import Batch
@@ -27,8 +28,8 @@ def logits(
     """
     most, device = most_questions(model, state, AT_ONCE), model.device
     parts = [torch.zeros(0, device=device)]
-    for first in range(0, len(rows), most):
-        some, whose = rows[first : first + most], askers[first : first + most]
+    for part in slices(len(rows), most):
+        some, whose = rows[part], askers[part]
         questions = Batch(data, some, np.ones_like(some), positions[whose], device)
         parts.append(model.ask(questions, state, whose))
     return torch.cat(parts)

@@ -8,23 +8,24 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ktfast.arrays import ranks_in_runs
+from ktfast.arrays import ranks_in_runs, run_starts
 from ktfast.data.vocabulary import Encoded
 from ktfast.models.base import Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.state import State
 from ktfast.ops.kernels.backends import cpu_kernels
 
-HISTORIES_AT_ONCE = 256
+HISTORIES_AT_ONCE, ANSWERS_AT_ONCE = 256, 1 << 16
 
 
 def whole_histories(
     data: Encoded, starts: NDArray, lengths: NDArray, device: torch.device
 ) -> Iterator[Batch]:
-    """A few at a time, for a model that fits itself."""
-    for first in range(0, len(starts), HISTORIES_AT_ONCE):
-        some = slice(first, first + HISTORIES_AT_ONCE)
-        yield Batch(data, starts[some], lengths[some], np.zeros_like(starts[some]), device)
+    """A few at a time, and fewer if they are long, for a model that fits itself."""
+    histories = np.arange(len(starts))
+    firsts = run_starts(histories // HISTORIES_AT_ONCE, lengths.cumsum() // ANSWERS_AT_ONCE)
+    for some in np.split(histories, np.flatnonzero(firsts)[1:]):
+        yield Batch(data, starts[some], lengths[some], 0 * some, device)
 
 
 def opens_bundle(batch: Batch) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ from ktfast.models.base import Model, Sizes
 from ktfast.models.batch import Batch
 from ktfast.models.plus import logistic, prior, rasch, training_set
 from ktfast.models.plus.context import EASINESS, Context, Statistics
+from ktfast.models.practice import whole_histories
 from ktfast.models.state import repeated
 
 REGRESSED = 40_000  # about how many answers a regression on the context takes
@@ -77,7 +78,7 @@ class KnownQuestions(Model):
             inputs, np.concatenate(correct), np.eye(inputs.shape[1])[0], REFITTING_PENALTY
         )
         parts = []
-        for batch in training_set.batches(data, *data.histories(window)):
+        for batch in whole_histories(data, *data.histories(window), training_set.HOST):
             context, _ = self.out_of_fold(self.context, batch)
             of_skills = (context[:, 0] - context[:, 1]) * weights[0] + weights[-1]
             parts.append([of_skills, context[:, EASINESS.stop :] @ weights[EASINESS.stop : -1]])
