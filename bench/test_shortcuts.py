@@ -7,12 +7,13 @@ import torch
 from jobs import SKILLS, STEPS, pykt_step, trainer_for
 from summary import OURS
 
-from ktfast.ops import dropout
+from ktfast.ops import dense, dropout
 from ktfast.ops.kernels import buffers
 
 # No input reaches an infinite threshold, so PyTorch's own serves.
 THRESHOLDS = {
     "torch's dropout": (dropout, "FEWEST_DROPPED"),
+    "torch's product": (dense, "FEWEST_MULTIPLY_ADDS"),
     "torch's allocator": (buffers, "SMALLEST"),
 }
 

@@ -185,6 +185,14 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
+bool is_amd_with_avx512() {
+#ifdef KT_X86_VARIANTS
+  return __builtin_cpu_is("amd") && available().back() == &avx512::tasks;
+#else
+  return false;
+#endif
+}
+
 void attention_forward(const Launch& launch, const Problem& problem, const AttentionInputs& in) {
   const Tasks& tasks = tasks_for(launch);
   each_head(launch, problem, [&](int64_t window, int head, float* work) {
@@ -197,6 +205,15 @@ void attention_backward(const Launch& launch, const Problem& problem, const Atte
   const Tasks& tasks = tasks_for(launch);
   each_head(launch, problem, [&](int64_t window, int head, float* work) {
     tasks.attention_backward(problem, in, grad, window, head, work);
+  });
+}
+
+void dense_product(const Launch& launch, const DenseProduct& job) {
+  constexpr int kFewestRows = 12;  // to repay a thread's own copy of each panel
+  const Tasks& tasks = tasks_for(launch);
+  const int threads = std::clamp<int64_t>(job.rows / kFewestRows, 1, launch.threads);
+  run_threads(threads, [&](int thread) {
+    tasks.dense_product(job, job.rows * thread / threads, job.rows * (thread + 1) / threads);
   });
 }
 

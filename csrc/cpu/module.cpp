@@ -10,6 +10,15 @@ PYBIND11_MODULE(_cpu, module) {
   bind_features(module);
   module.attr("cuda_note") = KT_CUDA_NOTE;
   module.def("instruction_sets", instruction_sets);
+  module.def("is_amd_with_avx512", is_amd_with_avx512);
+  module.def(
+      "dense_product",
+      [](LaunchFields launch, bool transposed, int64_t rows, int64_t depth, int width,
+         Addresses<4> operands) {
+        dense_product(unpack(launch),
+                      with_addresses<DenseProduct>(operands, transposed, rows, depth, width));
+      },
+      Unlocked());
   module.def(
       "dropout",
       [](LaunchFields launch, float rate, int64_t seed, int64_t count, Addresses<2> operands) {

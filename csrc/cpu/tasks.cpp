@@ -2,6 +2,7 @@
 #include "tasks.h"
 
 #include "attention.h"
+#include "dense.h"
 #include "dropout.h"
 #include "hyper_scan.h"
 #include "lstm.h"
@@ -15,6 +16,7 @@ namespace ktfast::KT_ISA {
 
 extern const Tasks tasks{KT_NAME(KT_ISA), kLanes,         memory_forward,    memory_backward,
                          hyper_forward,   hyper_backward, attention_forward, attention_backward,
-                         lstm_forward,    lstm_backward,  drop_row,          sparse_linear};
+                         lstm_forward,    lstm_backward,  drop_row,          sparse_linear,
+                         dense_product};
 
 }  // namespace ktfast::KT_ISA

@@ -41,6 +41,15 @@ struct Dropout {
   float* to;
 };
 
+// out [rows, width] = left [rows, depth] @ right [depth, width] + bias
+struct DenseProduct {
+  bool transposed;  // `left` is stored as [depth, rows]
+  int64_t rows, depth;
+  int width;
+  const float *left, *right, *bias;  // the bias may be null
+  float* out;
+};
+
 // outputs = inputs @ table[:depth] + table[depth]. Backward is given the outputs' gradient, and
 // adds to the table's.
 struct SparseLinear {
@@ -101,6 +110,7 @@ struct Tasks {
   void (*lstm_backward)(const Problem&, const Lstm&, Cohort, Team&, float* work);
   void (*drop_row)(const Dropout&, int64_t row);
   void (*sparse_linear)(const SparseLinear&, int first_column, int last_column);
+  void (*dense_product)(const DenseProduct&, int64_t first_row, int64_t last_row);
 };
 
 }  // namespace ktfast

@@ -15,6 +15,7 @@ from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.models.windows import WINDOW, Windows, check_heads, empty_window
 from ktfast.ops.attention import monotonic_attention
+from ktfast.ops.dense import Linear
 from ktfast.ops.dropout import Dropout
 
 
@@ -24,7 +25,7 @@ class MonotonicLayer(nn.Module):
     ) -> None:
         super().__init__()
         self.strict = strict  # a step does not attend to itself
-        self.key, self.value, self.output = (nn.Linear(dim, dim) for _ in range(3))
+        self.key, self.value, self.output = (Linear(dim, dim) for _ in range(3))
         self.decay = nn.Parameter(torch.linspace(-3, 3, heads).view(heads, 1, 1))
         # Fading pulls scores to zero, so it favours recent steps only once scores are positive.
         nn.init.xavier_normal_(self.key.weight)
@@ -33,7 +34,7 @@ class MonotonicLayer(nn.Module):
         self.feed_forward = None
         if feed_forward:
             self.feed_forward = nn.Sequential(
-                nn.Linear(dim, feed_forward), nn.ReLU(inplace=True), nn.Linear(feed_forward, dim)
+                Linear(dim, feed_forward), nn.ReLU(inplace=True), Linear(feed_forward, dim)
             )
             self.last_norm = nn.LayerNorm(dim)
 
@@ -81,8 +82,8 @@ class Akt(Model):
             self.question_encoder.output.weight *= 0.1
         self.retriever = MonotonicLayer(dim, heads, feed_forward, dropout, strict=True)
         self.head = nn.Sequential(
-            *(nn.Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), Dropout(dropout)),
-            *(nn.Linear(2 * dim, dim), nn.ReLU(inplace=True), nn.Linear(dim, 1)),
+            *(Linear(2 * dim, 2 * dim), nn.ReLU(inplace=True), Dropout(dropout)),
+            *(Linear(2 * dim, dim), nn.ReLU(inplace=True), Linear(dim, 1)),
         )
 
     def initial_state(self) -> State:

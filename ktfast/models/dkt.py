@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.linalg import vecdot
-from torch.nn.functional import embedding, linear
+from torch.nn.functional import embedding
 from torch.nn.utils.rnn import PackedSequence
 
 from ktfast.models.base import Model, Sizes, id_table
@@ -16,6 +16,7 @@ from ktfast.models.practice import Practice, Tally, log_bins
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.ops import precision
+from ktfast.ops.dense import linear
 from ktfast.ops.dropout import Dropout
 from ktfast.ops.kernels.backends import is_plain_cpu
 from ktfast.ops.lstm import arranged, lstm_scan

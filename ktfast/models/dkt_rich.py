@@ -12,6 +12,7 @@ from ktfast.models.batch import Batch
 from ktfast.models.dkt import Recurrent
 from ktfast.models.practice import log_bins
 from ktfast.models.settings import Count, Share
+from ktfast.ops.dense import Linear
 from ktfast.ops.kernels.backends import is_plain_cpu
 
 BINS = {"response_time": 12, "attempts": 6, "hints": 5, "first_action": 4}
@@ -53,7 +54,7 @@ class DktRich(Recurrent):
     ) -> None:
         super().__init__(sizes, hidden, dim, dropout, forgetting, described=WIDTH // 2)
         middle = WIDTH * 3 // 4
-        self.encoder = nn.ModuleList([nn.Linear(WIDTH, middle), nn.Linear(middle, WIDTH // 2)])
+        self.encoder = nn.ModuleList([Linear(WIDTH, middle), Linear(middle, WIDTH // 2)])
 
     def prepare(self, data: Encoded, window: int, seed: int, fresh: bool) -> None:
         """Trains each layer to reconstruct its input, through its own transposed weights."""

@@ -12,6 +12,7 @@ from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.models.transformer import Block, Buckets
 from ktfast.models.windows import WINDOW, Windows, empty_window
+from ktfast.ops.dense import Linear
 from ktfast.ops.dropout import Dropout
 
 
@@ -51,9 +52,9 @@ class SimpleKt(Model):
             Block(dim, heads, feed_forward, dropout, tied=True) for _ in range(blocks)
         )
         self.head = nn.Sequential(
-            *(nn.Linear(2 * dim, dim), nn.ReLU(inplace=True), Dropout(dropout)),
-            *(nn.Linear(dim, dim), nn.ReLU(inplace=True), Dropout(dropout)),
-            nn.Linear(dim, 1),
+            *(Linear(2 * dim, dim), nn.ReLU(inplace=True), Dropout(dropout)),
+            *(Linear(dim, dim), nn.ReLU(inplace=True), Dropout(dropout)),
+            Linear(dim, 1),
         )
 
     def initial_state(self) -> State:

@@ -9,6 +9,7 @@ from torch.nn.functional import embedding
 from ktfast.arrays import ranges
 from ktfast.models.batch import Batch
 from ktfast.models.windows import check_heads
+from ktfast.ops.dense import Linear
 from ktfast.ops.dropout import Dropout
 
 BUCKET = 25  # windows whose lengths round up to the same multiple of this are padded together
@@ -62,17 +63,17 @@ class Block(nn.Module):
         super().__init__()
         check_heads(dim, heads)
         self.heads = heads
-        self.query = nn.Linear(dim, dim)
+        self.query = Linear(dim, dim)
         nn.init.xavier_normal_(self.query.weight)  # when tied, like starts by attending to like
-        self.key = None if tied else nn.Linear(dim, dim, bias=False)  # a softmax ignores a bias
-        self.value = nn.Linear(dim, dim)
-        self.output = nn.Linear(dim, dim)
+        self.key = None if tied else Linear(dim, dim, bias=False)  # a softmax ignores a bias
+        self.value = Linear(dim, dim)
+        self.output = Linear(dim, dim)
         self.norm = nn.LayerNorm(dim)
         self.feed_forward = nn.Sequential(
-            nn.Linear(dim, feed_forward),
+            Linear(dim, feed_forward),
             nn.ReLU(inplace=True),
             Dropout(dropout),
-            nn.Linear(feed_forward, dim),
+            Linear(feed_forward, dim),
         )
         self.last_norm = nn.LayerNorm(dim)
         self.dropout = Dropout(dropout)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ktfast.ops import derivatives, reference
+from ktfast.ops import dense, derivatives, reference
 from ktfast.ops.kernels import backends
 from ktfast.ops.kernels.backends import cpu_kernels
 from ktfast.ops.kernels.spans import Spans
@@ -97,4 +97,4 @@ class _Fused(torch.autograd.Function):
         gates, weight = inputs[:2]
         grad_gates = backends.backend_for(_CPU).empty(gates.shape)
         grad_state = _run(True, _in_panels(weight), tape, lengths, grad_gates, *grads)
-        return grad_gates, grad_gates.T @ before, *grad_state, None, None
+        return grad_gates, dense.product(grad_gates.T, before), *grad_state, None, None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from ktfast.ops.dense import Linear
 from ktfast.ops.dropout import Dropout
 from ktfast.pykt.attention import attend
 
@@ -15,11 +16,11 @@ from ktfast.pykt.attention import attend
 class _Attention(nn.Module):
     def __init__(self, dim: int, heads: int, dropout: float, tied: bool) -> None:
         super().__init__()
-        self.v_linear = nn.Linear(dim, dim)
-        self.k_linear = nn.Linear(dim, dim)
-        self.q_linear = None if tied else nn.Linear(dim, dim)
+        self.v_linear = Linear(dim, dim)
+        self.k_linear = Linear(dim, dim)
+        self.q_linear = None if tied else Linear(dim, dim)
         self.dropout = nn.Dropout(dropout)
-        self.out_proj = nn.Linear(dim, dim)
+        self.out_proj = Linear(dim, dim)
         self.gammas = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, 1, 1)))
         for layer in self.k_linear, self.v_linear, self.q_linear:
             if layer is not None:
@@ -39,10 +40,8 @@ class _NoAttention(nn.Module):
 
     def __init__(self, dim: int, pooled: bool) -> None:
         super().__init__()
-        self.linear = (
-            nn.AvgPool1d(3, 1, 1, count_include_pad=False) if pooled else nn.Linear(dim, dim)
-        )
-        self.out_proj = nn.Linear(dim, dim)
+        self.linear = nn.AvgPool1d(3, 1, 1, count_include_pad=False) if pooled else Linear(dim, dim)
+        self.out_proj = Linear(dim, dim)
 
     def forward(self, x: Tensor, y: Tensor, difficulty: Tensor | None, strict: bool) -> Tensor:
         reads = self.linear(y)
@@ -54,8 +53,8 @@ class _Block(nn.Module):
         super().__init__()
         self.masked_attn_head = attention
         self.layer_norm1 = nn.LayerNorm(dim)
-        self.linear1 = nn.Linear(dim, hidden)
-        self.linear2 = nn.Linear(hidden, dim)
+        self.linear1 = Linear(dim, hidden)
+        self.linear2 = Linear(hidden, dim)
         self.layer_norm2 = nn.LayerNorm(dim)
         self.dropout = Dropout(dropout)
 
@@ -164,9 +163,9 @@ class AKT(nn.Module):
             [_Block(attention(), d_model, d_ff, dropout) for _ in range(3 * n_blocks)]
         )
         self.out = nn.Sequential(
-            *(nn.Linear(2 * d_model, final_fc_dim), nn.ReLU(), Dropout(dropout)),
-            *(nn.Linear(final_fc_dim, 256), nn.ReLU(), Dropout(dropout)),
-            nn.Linear(256, 1),
+            *(Linear(2 * d_model, final_fc_dim), nn.ReLU(), Dropout(dropout)),
+            *(Linear(final_fc_dim, 256), nn.ReLU(), Dropout(dropout)),
+            Linear(256, 1),
         )
         self.reset()
 

@@ -6,7 +6,7 @@ from torch.nn.functional import embedding, linear
 
 from ktfast import ops
 from ktfast.nn import ABILITY_SCALE
-from ktfast.ops import checks
+from ktfast.ops import checks, dense
 from ktfast.ops.dropout import Dropout
 
 
@@ -85,9 +85,8 @@ class DKVMN(nn.Module):
             spread(linear(keys, self.Mk).softmax(-1), q), erase, add, self.Mv0
         )
         on_read, on_key = self.f_layer.weight.chunk(2, 1)
-        return (
-            linear(reads, on_read).add_(spread(linear(keys, on_key, self.f_layer.bias), q)).tanh_()
-        )
+        from_key = spread(linear(keys, on_key, self.f_layer.bias), q)
+        return dense.linear(reads, on_read).add_(from_key).tanh_()
 
     def forward(self, q: Tensor, r: Tensor, qtest: bool = False) -> Tensor | tuple[Tensor, ...]:
         summary = self.summarise(q, r)

@@ -25,6 +25,7 @@ from ktfast.models.plus.standing import Standing
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.ops import checks
+from ktfast.ops.dense import Linear
 from ktfast.ops.dropout import Dropout
 
 FEWEST_ANSWERS, MOST_EMBEDDED = 40, 8192  # which items get an embedding
@@ -90,14 +91,14 @@ class DeepIrtPlus(KnownQuestions):
         self.initial = nn.Parameter(torch.zeros(1, dim))
         if sizes.item_features:
             self.item_vector = nn.Parameter(torch.zeros(sizes.item_features, dim))
-        self.from_context = nn.Linear(width, dim)
-        self.from_answer = nn.Linear(len(context.evidence_names) + 2 * sizes.after_features, dim)
-        self.gates = nn.Linear(dim, 2 * dim)
-        self.focus = nn.Linear(dim, dim)
-        self.joint = nn.Linear(2 * dim, 2 * dim)
-        self.deeper = nn.Linear(dim, dim)
-        self.output = nn.Linear(dim, 1)
-        self.shortcut = nn.Linear(width, 1, bias=False)
+        self.from_context = Linear(width, dim)
+        self.from_answer = Linear(len(context.evidence_names) + 2 * sizes.after_features, dim)
+        self.gates = Linear(dim, 2 * dim)
+        self.focus = Linear(dim, dim)
+        self.joint = Linear(2 * dim, 2 * dim)
+        self.deeper = Linear(dim, dim)
+        self.output = Linear(dim, 1)
+        self.shortcut = Linear(width, 1, bias=False)
         self.drop_inputs, self.drop_hidden = Dropout(0), Dropout(0)
         with torch.no_grad():
             self.from_context.weight *= GAIN
