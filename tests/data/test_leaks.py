@@ -189,3 +189,40 @@ def test_a_kdd_cup_log_is_in_order_of_first_attempts():
     )
     read = ktfast.read_log(frame).to_frame()
     assert read["correct"].tolist() == [0, 1, 1] and read["time"].is_monotonic_increasing
+
+
+def by_day(frame):
+    days = pd.to_timedelta(frame.index % 30 // 10, "D")
+    return frame.drop(columns="timestamp").assign(date=pd.Timestamp("2024-01-01") + days)
+
+
+@pytest.mark.parametrize("ascending", [True, False])
+@pytest.mark.parametrize(
+    ("clock", "keys"),
+    [(False, []), (False, ["skill"]), (True, []), (True, ["date"])],
+)
+def test_a_file_sorted_by_outcome_is_refused(clock, keys, ascending):
+    frame = by_day(flips().assign(item=range(3000), skill=np.arange(3000) % 2))
+    frame = frame if clock else frame.drop(columns="date")
+    rows = frame.sort_values([*keys, "correct"], ascending=ascending, kind="stable")
+    with pytest.raises(KtfastError, match=r"sorted by outcome.*--file-order"):
+        read_log(rows)
+    assert len(read_log(rows, file_order="oldest-first")) == len(read_log(frame)) == 3000
+
+
+def test_sorting_by_outcome_does_no_harm_where_a_clock_restores_the_order():
+    frame = flips()
+    assert read_log(frame.sort_values(["student", "correct"])) == read_log(frame)
+
+
+def test_trying_until_the_first_success_is_not_sorting():
+    tries = pd.DataFrame({"student": np.arange(2000) // 5, "skill": "add"})
+    assert len(read_log(tries.assign(correct=tries.index % 5 == 4), duplicates="keep")) == 2000
+
+
+def test_a_shuffled_file_with_dates_and_no_items_is_refused():
+    rows = by_day(flips()).drop(columns="item").explode("skill").sample(frac=1, random_state=0)
+    with pytest.raises(KtfastError, match=r"scattered.*--ties together"):
+        read_log(rows)
+    assert held_out_auc(rows, ties="together") == pytest.approx(0.5, abs=0.06)
+    assert len(read_log(rows, ties="sequence")) == 6000

@@ -38,6 +38,20 @@ def too_seldom_differ(first: NDArray, second: NDArray) -> bool:
     return expected >= _ENOUGH and differing <= expected / 10
 
 
+def are_sorted(correct: NDArray, starts: NDArray[np.bool_]) -> bool:
+    """Whether runs have their wrong answers on one side, and their right ones on the other.
+
+    Trying until the first success does that too, so a run counts only if it has two of each.
+    """
+    run = starts.cumsum() - 1
+    count, right = np.bincount(run), np.bincount(run, correct)
+    mixed = np.minimum(right, count - right) >= 2
+    expected = np.sum(right * (count - right) / count, where=mixed)  # rises, and as many falls
+    steps = np.diff(correct)[~starts[1:] & mixed[run[1:]]]
+    fewer = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
+    return bool(expected >= _ENOUGH_FOR_A_VALUE and fewer <= expected / 10)
+
+
 def gives_away(feature: NDArray | pd.Categorical, correct: NDArray) -> bool:
     """Whether a feature alone tells nearly every outcome, or has a value that always tells it."""
     codes, distinct = pd.factorize(feature)

@@ -11,7 +11,16 @@ from ktfast.arrays import run_heads, run_starts
 from ktfast.data import provenance, splits
 from ktfast.data.log import NO_OUTCOME, Log, compact
 from ktfast.data.measures import MEASURES
-from ktfast.data.readers import bundling, clocks, features, item_table, merging, ordering, questions
+from ktfast.data.readers import (
+    bundling,
+    clocks,
+    features,
+    item_table,
+    lost_order,
+    merging,
+    ordering,
+    questions,
+)
 from ktfast.data.readers.rows import Rows
 from ktfast.errors import KtfastError
 
@@ -85,6 +94,7 @@ def _merge(rows: Rows, clock: clocks.Clock) -> None:
     merging.merge(rows, clock)
     if (together := bundling.together(rows, clock)) is not None:
         rows.columns["together"] = together
+    lost_order.refuse(rows, clock)
 
 
 def _students_by_file(rows: Rows) -> tuple[pd.Index, ...]:
