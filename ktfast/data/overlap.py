@@ -1,4 +1,4 @@
-"""Checks that a history comes before the data, and does not repeat it."""
+"""Checks that a history comes before the data, and that the data does not repeat it."""
 
 from typing import NoReturn
 
@@ -10,6 +10,8 @@ from ktfast.data.log import NO_OUTCOME, Log, hash_ids
 from ktfast.errors import KtfastError, warn
 
 FEWEST_ALIKE, MOST_COMPARED = 5, 12  # answers in a row, where nothing else orders the two
+ENDING = 8  # answers, by which a history is recognised once it is no longer at hand
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def check(history: Log, log: Log) -> None:
@@ -74,6 +76,29 @@ def _check_by_content(history: Log, log: Log) -> None:
     telling = shorter >= FEWEST_ALIKE
     if (alike & telling).sum() > telling.sum() / 2:
         _refuse(log, alike & telling, "repeats answers of their data")
+
+
+def endings(log: Log) -> NDArray[np.uint64]:
+    """A hash of each student's last answers, or 0 where so few kinds may well come again."""
+    answers, last = _answers(log), log.offsets[1:] - 1
+    ordered = np.sort(answers[(last[:, None] - np.arange(ENDING)).clip(0)], 1)
+    kinds = 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], 1)
+    return np.where((kinds >= FEWEST_ALIKE) & (log.lengths >= ENDING), _runs(answers)[last], 0)
+
+
+def repeating(log: Log, earlier: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """The students whose `earlier` ending is among their answers, if that is most who have one."""
+    found = _runs(_answers(log)) == earlier.repeat(log.lengths)
+    found = np.logical_or.reduceat(found, log.offsets[:-1]) & (earlier != 0)
+    return found & (2 * np.count_nonzero(found) > np.count_nonzero(earlier))
+
+
+def _runs(answers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """A hash of each answer with the ENDING - 1 before it."""
+    runs = answers
+    for back in range(1, ENDING):
+        runs = runs * _MIXER + np.roll(answers, back)
+    return runs
 
 
 def _answers(log: Log) -> NDArray[np.uint64]:

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ktfast.arrays import slices
+from ktfast.data import overlap
 from ktfast.data.log import Log
 from ktfast.data.readers.live import spelt
 from ktfast.data.vocabulary import Encoded
@@ -98,16 +99,35 @@ def _refuse_older(
 def _marks(log: Log, data: Encoded, times: NDArray) -> list[bytes]:
     """What shows, for each student, that these answers were taken in before.
 
-    Without a clock a student may well give the same answers again, so it takes the whole log.
+    Without a clock a student may well give the same answers again, so it takes the whole log. The
+    student's ending goes before that, for a later log that holds only part of this one.
     """
     if np.isnan(times).all():
-        return [bytes.fromhex(log.digest)[:MARK_SIZE]] * len(log.students)
+        whole = bytes.fromhex(log.digest)[:MARK_SIZE]
+        return [
+            each.to_bytes(MARK_SIZE, "little") + whole for each in overlap.endings(log).tolist()
+        ]
     skills = np.add.reduceat(data.skill_sets.members**2, data.skill_sets.starts)[data.skill_set]
     answers = np.column_stack([np.nan_to_num(times), data.item, skills, data.correct])
     return [
         blake2b(each.data, digest_size=MARK_SIZE).digest()
         for each in np.split(answers, log.offsets[1:-1])
     ]
+
+
+def _refuse_repeats(log: Log, students: list[Progress], marks: list[bytes], timed: bool) -> None:
+    repeats = np.array(
+        [mark[-MARK_SIZE:] in each.applied for each, mark in zip(students, marks, strict=True)]
+    )
+    if not timed:
+        endings = [int.from_bytes(each.applied[:MARK_SIZE], "little") for each in students]
+        repeats |= overlap.repeating(log, np.array(endings, np.uint64))
+    if repeats.any():
+        raise KtfastError(
+            f"student {log.students[repeats.argmax()]!r} has already taken in answers of this log, "
+            "and would have them twice; leave those out, or if the same answers really came again, "
+            "give them to update_each"
+        )
 
 
 def advanced(tracer: Server, log: Log, students: Mapping[str, Student]) -> dict[str, Student]:
@@ -117,16 +137,11 @@ def advanced(tracer: Server, log: Log, students: Mapping[str, Student]) -> dict[
     before = [everyone.get(name, new) for name in names]
     data, times = tracer.vocabulary.encode(log), moments.times_of(log)
     marks = _marks(log, data, times)
-    for name, each, mark in zip(names, before, marks, strict=True):
-        if mark in each.applied:
-            raise KtfastError(
-                f"student {name!r} has already taken in this log's answers, and would have them "
-                "twice; if the same answers really came again, give them to update_each"
-            )
+    _refuse_repeats(log, before, marks, not np.isnan(times).all())
     _refuse_older(tracer, before, times, log.offsets, names)
     after = _after(tracer, before, data, times, np.logical_or(*tracer.vocabulary.unseen(log)))
     for name, each, mark in zip(names, after, marks, strict=True):
-        everyone[name] = each._replace(applied=(mark + each.applied)[: MARK_SIZE * MARKS_KEPT])
+        everyone[name] = each._replace(applied=(mark + each.applied)[: len(mark) * MARKS_KEPT])
     return {name: Student(tracer, each) for name, each in everyone.items()}
 
 

@@ -109,6 +109,21 @@ def test_a_log_given_twice_is_refused(plus, timed, dropped, length, tmp_path):
     assert plus.advance(frame[place == 2], students)["student1"].answers == 3 * length
 
 
+@pytest.mark.parametrize("start", [0, 3, 10])
+def test_a_log_that_overlaps_the_last_is_refused_without_a_clock(plus, timed, start):
+    frame, place = timed.drop(columns="time"), timed.index % 24
+    students = plus.advance(frame[place < 18])
+    with pytest.raises(KtfastError, match="twice"):
+        plus.advance(frame[place >= start], students)
+    assert plus.advance(frame[place >= 18], students)["student1"].answers == 24
+
+
+def test_a_quiz_that_a_few_students_answer_as_before_is_no_overlap(plus, timed):
+    first = timed.drop(columns="time")
+    again = first.assign(correct=first["correct"].where(first.index < 48, 1 - first["correct"]))
+    assert plus.advance(again, plus.advance(first))["student1"].answers == 48
+
+
 def test_threads_lose_no_answer(plus):
     together, alone = plus.student(), plus.student()
 
