@@ -69,8 +69,9 @@ def _probe(
     pairs = asking.most_questions(model, state, PAIRS_AT_ONCE)
     for students in slices(len(positions), max(pairs // len(skills), 1)):
         own = {name: each[students] for name, each in state.items()}
+        own, places = model.at_its_fullest(own, positions[students])
         for some in slices(len(skills), pairs):
-            found = model.probe(own, positions[students], skills[some], _part(times, students))
+            found = model.probe(own, places, skills[some], _part(times, students))
             logits[students, some] = found.cpu().numpy()
     return logits
 

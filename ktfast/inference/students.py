@@ -173,9 +173,9 @@ class Student:
             now = self.progress
             if when < now.last_time:
                 raise out_of_order("the answer", when, now, tracer)
-            position = self._position(now.answers)
+            position, window = self._position(now.answers), tracer.settings.window
             state = tracer.live.after(now.state, position, answer, outcome, self._outlook)
-            if position + 1 == tracer.settings.window:
+            if position + 1 == window and tracer.model.is_cleared_after(window):
                 state = tracer.model.initial_state()
             practised = cpu_kernels.note_answer(now.practised, answer.skills, when)
             last_time = now.last_time if math.isnan(when) else when

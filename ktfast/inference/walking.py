@@ -72,7 +72,7 @@ def walk(
             else:
                 logits, state = model(batch, state)
         starts, positions = starts + lengths, in_window(positions + lengths, window)
-        if not positions.all():
+        if not positions.all() and model.is_cleared_after(window):
             state = restarted(model.initial_state(), state, positions == 0)
         going = starts < ends
         yield active, batch, logits, state, ~going

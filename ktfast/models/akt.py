@@ -1,6 +1,6 @@
 """AKT: monotonic attention and Rasch embeddings (Ghosh, Heffernan and Lan, 2020).
 
-It attends within windows of WINDOW answers. Its state is the embeddings of the open window.
+It attends within windows of WINDOW answers.
 """
 
 from typing import Any, ClassVar
@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, softplus
 
-from ktfast.models.base import Model, Sizes, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
-from ktfast.models.windows import WINDOW, Windows, check_heads, empty_window
+from ktfast.models.windows import WINDOW, Windowed, Windows, check_heads, empty_window
 from ktfast.ops.attention import monotonic_attention
 from ktfast.ops.dense import Linear
 from ktfast.ops.dropout import Dropout
@@ -47,7 +47,7 @@ class MonotonicLayer(nn.Module):
         return self.last_norm(x + self.dropout(self.feed_forward(x)))
 
 
-class Akt(Model):
+class Akt(Windowed):
     """With items it has the Rasch embeddings; `items=False` leaves them out."""
 
     training_defaults: ClassVar[dict[str, Any]] = {
@@ -57,7 +57,6 @@ class Akt(Model):
     }
     item_decay = 0.03  # the layers above can scale up whatever a weak penalty shrinks
     search: ClassVar = {"dim": (64, 128, 256), "heads": (4, 8), "dropout": (0.05, 0.1, 0.2)}
-    window = WINDOW
 
     def __init__(
         self,

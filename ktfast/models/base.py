@@ -150,6 +150,14 @@ class Model(nn.Module):
     def new_students(self, count: int) -> State:
         return repeated(self.initial_state(), count)
 
+    def is_cleared_after(self, window: int) -> bool:
+        """Whether restarting a history after that many answers takes a new state."""
+        return True
+
+    def at_its_fullest(self, state: State, positions: NDArray) -> tuple[State, NDArray]:
+        """What mastery is worked out from, where a state holds more than its next answer sees."""
+        return state, positions
+
     def ask(self, questions: Batch, state: State, askers: NDArray) -> Tensor:
         """`[L]`: each question's logit, as the next answer of the student that `askers` numbers."""
         return self(questions, select(state, askers))[0]

@@ -9,18 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from ktfast.models.base import Model, Sizes, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.models.transformer import Block, Buckets
-from ktfast.models.windows import WINDOW, Windows, empty_window
+from ktfast.models.windows import WINDOW, Windowed, Windows, empty_window
 
 
-class Sakt(Model):
+class Sakt(Windowed):
     training_defaults: ClassVar[dict[str, Any]] = {"items": False, "window": WINDOW}
     search: ClassVar = {"dim": (64, 128, 256), "heads": (4, 8), "dropout": (0.1, 0.2, 0.3)}
-    window = WINDOW
 
     def __init__(
         self, sizes: Sizes, dim: Count = 64, heads: Count = 4, dropout: Share = 0.2

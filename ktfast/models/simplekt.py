@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from ktfast.models.base import Model, Sizes, id_table
+from ktfast.models.base import Sizes, id_table
 from ktfast.models.batch import Batch
 from ktfast.models.settings import Count, Share
 from ktfast.models.state import State
 from ktfast.models.transformer import Block, Buckets
-from ktfast.models.windows import WINDOW, Windows, empty_window
+from ktfast.models.windows import WINDOW, Windowed, Windows, empty_window
 from ktfast.ops.dense import Linear
 from ktfast.ops.dropout import Dropout
 
@@ -23,13 +23,12 @@ def _sinusoids(dim: int) -> Tensor:
     return torch.where(column % 2 == 0, angles.sin(), angles.cos())
 
 
-class SimpleKt(Model):
+class SimpleKt(Windowed):
     """A question is x = z + m * v, and an interaction is y = z + r. Without items, x = z."""
 
     training_defaults: ClassVar[dict[str, Any]] = {"window": WINDOW, "batch_size": 16}
     item_decay = 3e-4
     search: ClassVar = {"dim": (64, 128, 256), "blocks": (1, 2, 4), "dropout": (0.05, 0.1, 0.3)}
-    window = WINDOW
     position: Tensor
 
     def __init__(

@@ -158,6 +158,17 @@ def test_mastery_uses_a_window_that_has_just_filled(model):
     np.testing.assert_allclose(each["probability"], latest, atol=1e-5)
 
 
+@pytest.mark.parametrize("model", ["akt", "sakt", "simplekt"])
+@pytest.mark.parametrize("length", [200, 201, 430])
+def test_attention_takes_mastery_from_the_latest_answers(model, length):
+    tracer, history = trained(model), long_history(length)
+    latest = tracer.mastery(history[-199:])["probability"]
+    (student,) = tracer.advance(history[:-1]).values()
+    student.update(**history.iloc[-1][["item", "skill", "correct", "time"]])
+    for found in tracer.mastery(history), tracer.student(student.to_bytes()).mastery():
+        np.testing.assert_allclose(found["probability"], latest, atol=1e-5)
+
+
 def test_students_do_not_affect_each_other(model):
     tracer = trained(model)
     together = tracer.predict(pd.concat([long_history(230), FEW, long_history(1, "short")]))
