@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ktfast.ops import derivatives
 from ktfast.ops.reference import HyperParameters
 
 MAX_SIZE, MAX_ROUNDS, MAX_LAGS = 256, 8, 5
@@ -132,7 +133,10 @@ def seed(op: str, value: object, queries: Tensor) -> None:
 
 def length_values(op: str, lengths: Tensor, rows: Sequence[int]) -> list[int]:
     """Lengths on the CPU, checked against `[L]` or `[B, T]`. Kernels bound those on a GPU."""
-    values = lengths.tolist() if lengths.is_cpu else []
+    if not lengths.is_cpu:
+        return []
+    # PyTorch 2.6 has no `tolist` within a transform.
+    values = [*map(int, lengths)] if derivatives.are_transformed() else lengths.tolist()
     if values and not 0 <= min(values) <= max(values) <= rows[-1]:
         raise ValueError(
             f"{op}: lengths must be from 0 to {rows[-1]}; got {min(values)} to {max(values)}"

@@ -113,7 +113,7 @@ def _scan(
 
 def _unpacked(rows: Sequence[Tensor], lengths: Tensor) -> tuple[list[Tensor], Tensor]:
     """Packed rows as `[B, T, ...]`, and which of those are not padding."""
-    steps = torch.arange(max(lengths.tolist(), default=0), device=rows[0].device)
+    steps = torch.arange(int(lengths.max()) if len(lengths) else 0, device=rows[0].device)
     live = steps < lengths.to(steps.device)[:, None]
     return [row.new_zeros(*live.shape, row.shape[-1]).index_put((live,), row) for row in rows], live
 
