@@ -1,5 +1,6 @@
 """The figures that go with the tables."""
 
+from math import nan
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -35,7 +36,7 @@ def accuracy_and_time(results: Results) -> Figure | None:
     for run in plan.leak_free_table("assist2009"):  # a model's run with items comes first
         if (result := results.get(run)) and result["auc"] is not None:
             colour = "C1" if run.model == plan.PLUS else "C0" if run.uses_items() else "grey"
-            found.setdefault(run.model, (result["auc"], result["cpu_seconds"], colour))
+            found.setdefault(run.model, (result["auc"], results.seconds([result]) or nan, colour))
     if not found:
         return None
     models = sorted(found, key=found.__getitem__)
@@ -47,7 +48,7 @@ def accuracy_and_time(results: Results) -> Figure | None:
     accuracy.set(xlabel="test AUC")
     accuracy.locator_params(axis="x", nbins=5)
     time.set_xscale("symlog", linthresh=1)
-    time.set(xlabel="processor seconds to train", xlim=(0, 2 * max(*seconds, 1)))
+    time.set(xlabel="processor seconds to train", xlim=(0, 2 * max(1, *seconds)))
     time.tick_params(labelleft=False)
     figure.suptitle("ASSIST2009, fold 1, no leak; grey models see skills but not items", size=10)
     return figure

@@ -26,7 +26,7 @@ def _accuracy_row(results: Results, run: Run, reference: Run) -> dict[str, str]:
     }
     if found := results.folds(run):
         row["parameters"] = f"{found[0]['parameters']:,}"
-        row["CPU s"] = f"{np.mean([each['cpu_seconds'] for each in found]):.0f}"
+        row["CPU s"] = "" if (seconds := results.seconds(found)) is None else f"{seconds:.0f}"
     return row
 
 

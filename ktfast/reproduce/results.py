@@ -1,8 +1,9 @@
 """The runs' summaries, of which only those that match the plan are shown."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,17 @@ class Results:
 
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.files.folder.glob("[!.]*.json"))
+
+    @cached_property
+    def usual_hardware(self) -> str | None:
+        found = filter(None, map(self.stored, self.names()))
+        counts = Counter(each["hardware"] for each in found if "hardware" in each)
+        return max(counts, key=counts.__getitem__, default=None)
+
+    def seconds(self, summaries: Iterable[Summary]) -> float | None:
+        """The mean processor time of those on the usual hardware, as no others compare."""
+        own = [each["cpu_seconds"] for each in summaries if each["hardware"] == self.usual_hardware]
+        return sum(own) / len(own) if own else None
 
     def log_names(self, given: plan.Logs) -> plan.Logs:
         """With the logs that have summaries, which need not be on this machine."""

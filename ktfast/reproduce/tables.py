@@ -49,7 +49,8 @@ def write(results: Results, logs: plan.Logs, folder: Path) -> Path:
         "Accuracy, parameters and time (Tables III, V and VI)": [
             "Scores are on test students, as mean ± sd over the folds listed. Brackets hold a "
             f"paired 95% interval from {RESAMPLES} resamples of students, on the folds that both "
-            "runs have. CPU s is the processor time to train one fold, early stopping included.",
+            "runs have. CPU s is the processor time to train one fold, early stopping included, "
+            "on the hardware that made most of the runs.",
             *paper_tables.accuracy(results, benchmarks),
         ],
         "Mean over the benchmarks": paper_tables.averages(results),

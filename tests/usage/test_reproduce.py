@@ -114,6 +114,14 @@ def test_the_default_stages_fill_the_page_and_judge_the_claims(tmp_path, monkeyp
     assert "| 0.7500 | -0.0500 [" in " ".join(row(page, "## Mean over", "|dkvmn|").split())
 
 
+def test_times_are_compared_on_one_machine_only(tmp_path):
+    made = [{"hardware": name, "cpu_seconds": each} for each, name in enumerate("babaa")]
+    for number, each in enumerate(made):
+        (tmp_path / f"{number}.json").write_text(json.dumps(each))
+    results = Results(tmp_path, {})
+    assert (results.seconds(made[:4]), results.seconds(made[:1])) == (2, None)
+
+
 def test_intervals_from_summaries_agree_with_those_from_predictions():
     random = np.random.default_rng(0)
     lengths = random.integers(5, 40, 150)
