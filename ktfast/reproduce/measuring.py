@@ -1,5 +1,7 @@
 """Trains one run, and keeps what the page needs of it: nothing about any one real student."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -26,9 +28,13 @@ NORM_RUNS = [plan.benchmark("assist2017", "paper", model) for model in (plan.DI,
 NORM_STUDENTS, NORM_GROUPS = 64, 8
 
 
-def score(run: Run, log: Log, settings: Settings, device: torch.device) -> tuple[Tracer, Result]:
+def score(
+    run: Run, log: Log, settings: Settings, device: torch.device, folder: Path
+) -> tuple[Tracer, Result]:
     folds = splits.StudentFolds(log, 0)
-    tracer, (scores, arrays) = crossval.run_fold(log, folds, run.fold, settings, device)
+    tracer, (scores, arrays) = crossval.run_fold(
+        log, folds, run.fold, settings, device, folder=folder
+    )
     lengths, correct, probability = arrays["lengths"], arrays["correct"], arrays["probability"]
     late = ranges(np.zeros_like(lengths), lengths) >= PAPER_WINDOW
     scores["late_auc"] = (
@@ -41,12 +47,13 @@ def score(run: Run, log: Log, settings: Settings, device: torch.device) -> tuple
 
 
 def recover_ability(
-    run: Run, log: Log, settings: Settings, device: torch.device
+    run: Run, log: Log, settings: Settings, device: torch.device, folder: Path
 ) -> tuple[Tracer, Result]:
     """Table VII: how the ability behind each of a test student's predictions follows truth."""
     known, test = map(log.take, splits.hold_out(log, SIMULATED_TEST_SHARE, 0))
     training, validation = map(known.take, splits.hold_out(known, SIMULATED_TEST_SHARE, 1))
-    tracer = fitting.train(splits.Sides(training, Scored(validation)), settings, device, False)
+    sides = splits.Sides(training, Scored(validation))
+    tracer = fitting.train(sides, settings, device, False, folder=folder, overwrite=True)
     predicted = test.to_frame().assign(probability=tracer.probabilities(test))
     difficulty = tracer.difficulty().set_index("item")["difficulty"]
     logits = special.logit(predicted["probability"].to_numpy(float).clip(1e-7, 1 - 1e-7))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -36,12 +37,15 @@ def run_fold(
     settings: Settings,
     device: torch.device,
     progress: bool = False,
+    folder: Path | None = None,
 ) -> tuple[Tracer, Result]:
-    """The model of one run, and its result on the test answers."""
+    """The model of one run, and its result on the test answers. It can resume from `folder`."""
     sides = folds.sides(run, settings.validation_share)
     assert sides.test is not None
     untested = sides._replace(test=None)
-    tracer = fitting.train(untested, settings, device, progress, f"fold {run}")
+    tracer = fitting.train(
+        untested, settings, device, progress, f"fold {run}", folder=folder, overwrite=True
+    )
     tested, probability = fitting.tested(tracer, sides.test)
     test = sides.test.part()
     history = tracer.record["history"]

@@ -35,6 +35,10 @@ LOSS_SLACK = 0.02  # on a small log, AUC can creep up while the model grows wild
 NEGLIGIBLE, ZEROING_STEPS = 1e-18, 100
 
 
+class Diverged(KtfastError):
+    """The loss, or a prediction, is not finite."""
+
+
 class _Objective(nn.Module):
     """One step's summed loss. Each lane's state carries over to the next step, detached."""
 
@@ -118,7 +122,7 @@ class Trainer:
         loss = self.train_epoch(epoch, progress) if epoch else None
         probability = walking.predict(self.averaged, self.validation, self.settings.window)
         if not (math.isfinite(loss or 0) and np.isfinite(probability).all()):
-            raise KtfastError(
+            raise Diverged(
                 f"the loss stopped being finite in epoch {epoch}; try a lower learning_rate"
             )
         record = {"epoch": epoch, "training_loss": loss} | metrics.score(

@@ -6,10 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
+from ktfast import KtfastError
 from ktfast.inference import metrics
 from ktfast.reproduce import figures, measuring, plan, resampling, sources, tables
 from ktfast.reproduce.results import Results
-from ktfast.training.fitting import TrainingStopped
+from ktfast.training.trainer import Trainer
 
 TINY = [f"--set={each}" for each in ("epochs=1", "dim=8", "slots=3", "hidden=8")]
 
@@ -159,12 +160,31 @@ def test_only_missing_or_outdated_runs_are_listed_and_made(reproduce, tmp_path, 
         assert reproduce(*chosen).err.count("epochs") == 1
 
 
-def test_a_run_that_diverges_is_recorded(reproduce, tmp_path, monkeypatch, no_figures):
-    def diverge(*_):
-        raise TrainingStopped("the loss is not finite")
+def test_a_run_that_is_stopped_goes_on_from_its_last_epoch(reproduce, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "write", lambda *_: "")
+    chosen, trained = ("--match=2017_paper_dkvmn", "--set=epochs=3"), []
+    train_epoch = Trainer.train_epoch
 
-    monkeypatch.setattr(measuring, "score", diverge)
-    assert "not finite" in reproduce("--match", "2017_paper_bkt").err
+    def fail_once(self, epoch, *more):
+        trained.append(epoch)
+        if trained == [1, 2]:
+            raise KtfastError("the disk is full")
+        return train_epoch(self, epoch, *more)
+
+    monkeypatch.setattr(Trainer, "train_epoch", fail_once)
+    assert "disk is full" in reproduce(*chosen, status=1).err
+    reproduce(*chosen)
+    assert trained == [1, 2, 2, 3] and not [*tmp_path.glob("runs/*.unfinished")]
+    (path,) = tmp_path.glob("runs/*.json")
+    resumed = json.loads(path.read_text())
+    path.unlink()
+    reproduce(*chosen)
+    assert json.loads(path.read_text())["auc"] == resumed["auc"]
+
+
+def test_a_run_that_diverges_is_recorded(reproduce, tmp_path, monkeypatch, no_figures):
+    monkeypatch.setattr(Trainer, "train_epoch", lambda *_: float("nan"))
+    assert "being finite" in reproduce("--match", "2017_paper_bkt").err
     page = (tmp_path / "out/results.md").read_text("utf-8")
     assert "diverged" in row(page, "### assist2017, paper", "|bkt|")
 
