@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from ktfast.reproduce.plan import Run
+from ktfast.reproduce.plan import FOLDS, Run
 from ktfast.reproduce.results import Results
 from ktfast.training import tables
 
@@ -27,7 +27,8 @@ def validation(results: Results, run: Run) -> str:
 
 
 def fold_numbers(folds: Iterable[int]) -> str:
-    return ",".join(map(str, folds))
+    listed = tuple(folds)
+    return f"all {len(FOLDS)}" if listed == FOLDS else ",".join(map(str, listed))
 
 
 def scores(results: Results, run: Run) -> dict[str, str]:

@@ -64,9 +64,7 @@ def _on_average(results: Results) -> Iterator[Claim]:
             for each in (model, *rivals)
         }
         leads = {
-            rival: results.mean_lead(zip(runs[model], runs[rival], strict=True))
-            for rival in rivals
-            if rival != model
+            rival: results.mean_lead(runs[model], runs[rival]) for rival in rivals if rival != model
         }
         return Claim(text, [run for each in runs.values() for run in each], leads)
 
@@ -153,8 +151,8 @@ def everything(results: Results, benchmarks: Sequence[str], logs: plan.Logs) -> 
     return [
         "A claim holds if each lead that it rests on has its whole 95% interval above zero. "
         '"Level" means that the weakest interval includes zero. Leads are in test AUC unless '
-        "the claim says otherwise, and averages are over fold 1 of each benchmark. Intervals cover "
-        "the choice of students and not of seeds, and are not widened for the number of claims.",
+        "the claim says otherwise, over the folds that both sides have. Intervals cover the choice "
+        "of students and not of seeds, and are not widened for the number of claims.",
         "### Tsutsumi et al.",
         markdown([_row(results, claim) for claim in first]),
         "### Yu and Zheng",

@@ -50,7 +50,7 @@ def _answers(run: Run, data: sources.Sources) -> int:
 
 def seconds(run: Run, data: sources.Sources, results: Results) -> float:
     """0 if nothing is known of the data."""
-    own = results.get(run)
-    if timed := [own] if own else results.folds(run):
-        return sum(each["cpu_seconds"] for each in timed) / len(timed)
+    for found in results.folds(run, [run.fold]), results.folds(run):
+        if timed := [each["cpu_seconds"] for each in found if each["cpu_seconds"] is not None]:
+            return sum(timed) / len(timed)
     return _rate(run, results) * _answers(run, data) / 100_000

@@ -1,6 +1,5 @@
 """The figures that go with the tables."""
 
-from math import nan
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -33,10 +32,12 @@ def sweeps(results: Results) -> Figure | None:
 def accuracy_and_time(results: Results) -> Figure | None:
     """Each model has a row of its own, so no two labels can meet."""
     found: dict[str, tuple[float, float, str]] = {}
-    for run in plan.leak_free_table("assist2009"):  # a model's run with items comes first
+    runs = [*filter(results.get, plan.leak_free_table("assist2009"))]
+    # A model's run with items comes first.
+    for run, taken in zip(runs, results.seconds(runs) or (), strict=False):
         if (result := results.get(run)) and result["auc"] is not None:
             colour = "C1" if run.model == plan.PLUS else "C0" if run.uses_items() else "grey"
-            found.setdefault(run.model, (result["auc"], results.seconds([result]) or nan, colour))
+            found.setdefault(run.model, (result["auc"], taken, colour))
     if not found:
         return None
     models = sorted(found, key=found.__getitem__)

@@ -10,12 +10,10 @@ MODELS = (*plan.PAPER_MODELS, "dkt", plan.PLUS)
 
 def _row(results: Results, title: str, runs: list[Run]) -> dict[str, str]:
     runs = [run for run in runs if run.model in MODELS]
-    made = [{each["fold"] for each in found} for found in map(results.folds, runs) if found]
-    shared = set.intersection(*made) if made else set()
-    row = {"data": title, "folds": cells.fold_numbers(sorted(shared))} | dict.fromkeys(MODELS, "")
+    shared = results.shared_folds(run for run in runs if results.folds(run))
+    row = {"data": title, "folds": cells.fold_numbers(shared)} | dict.fromkeys(MODELS, "")
     for run in runs:
-        found = [each for each in results.folds(run) if each["fold"] in shared]
-        without_sd = mean(found, "auc", 3).split(" ±")[0]
+        without_sd = mean(results.folds(run, shared), "auc", 3).split(" ±")[0]
         row[run.model] = without_sd or cells.missing(results, run.folds())
     return row
 
@@ -34,7 +32,7 @@ def table(results: Results, benchmarks: list[str]) -> list[str]:
         "Test AUC, as the mean over the folds that all of a row's models have. Rows follow the "
         "paper protocol unless marked leak-free: histories restart every 200 rows, and on "
         "ASSIST2009 an answer with several skills leaks its label. A blank is a model with no "
-        "run on those inputs. The defaults were chosen on fold 2's students, who validate the "
-        "run that tests on fold 1.",
+        "run on those inputs. One fold's test students, those of fold 2, chose the models' default "
+        "settings.",
         markdown(rows),
     ]

@@ -26,18 +26,23 @@ def _accuracy_row(results: Results, run: Run, reference: Run) -> dict[str, str]:
     }
     if found := results.folds(run):
         row["parameters"] = f"{found[0]['parameters']:,}"
-        row["CPU s"] = "" if (seconds := results.seconds(found)) is None else f"{seconds:.0f}"
+        row["epochs"] = f"{np.mean([each['epochs'] for each in found]):.0f}"
     return row
+
+
+def _accuracy_table(results: Results, runs: Sequence[Run], references: Sequence[Run]) -> str:
+    rows = [_accuracy_row(results, *each) for each in zip(runs, references, strict=True)]
+    for row, seconds in zip(rows, results.seconds(runs) or (), strict=False):
+        row["CPU s"] = f"{seconds:.0f}"
+    return markdown(rows)
 
 
 def accuracy(results: Results, benchmarks: Sequence[str]) -> list[str]:
     parts = [f"Each model is set against {HN} with the same inputs."]
     for data in benchmarks:
-        rows = [
-            _accuracy_row(results, run, plan.benchmark(data, "paper", HN, run.uses_items()))
-            for run in plan.paper_table(data)
-        ]
-        parts += [f"### {data}, paper protocol", markdown(rows)]
+        runs = plan.paper_table(data)
+        references = [plan.benchmark(data, "paper", HN, run.uses_items()) for run in runs]
+        parts += [f"### {data}, paper protocol", _accuracy_table(results, runs, references)]
     return parts
 
 
@@ -47,8 +52,9 @@ def leak_free(results: Results, benchmarks: Sequence[str]) -> list[str]:
         "200 answers, and the others whole histories."
     ]
     for data in benchmarks:
-        rows = [_accuracy_row(results, run, plan.plus(data)) for run in plan.leak_free_table(data)]
-        parts += [f"### {data}, default protocol", markdown(rows)]
+        runs = plan.leak_free_table(data)
+        table = _accuracy_table(results, runs, [plan.plus(data)] * len(runs))
+        parts += [f"### {data}, default protocol", table]
     return parts
 
 
@@ -57,18 +63,19 @@ def averages(results: Results) -> list[str]:
     references = [plan.benchmark(data, "paper", HN) for data in plan.PUBLIC]
     for model in plan.SKILL_MODELS:
         runs = [plan.benchmark(data, "paper", model) for data in plan.PUBLIC]
-        aucs = [found["auc"] for run in runs if (found := results.get(run))]
-        whole = len(aucs) == len(runs) and None not in aucs
-        lead = results.mean_lead(zip(runs, references, strict=True))
+        folds = results.shared_folds(runs)
+        aucs = [each["auc"] for run in runs for each in results.folds(run, folds)]
+        whole = aucs and None not in aucs
+        lead = results.mean_lead(runs, references)
         rows.append(
             {
                 "model": model,
                 "AUC": f"{np.mean(aucs):.4f}" if whole else cells.missing(results, runs),
+                "folds": cells.fold_numbers(folds),
                 f"AUC minus {HN}'s": interval(lead) if lead and model != HN else "",
             }
         )
-    names = ", ".join(plan.PUBLIC)
-    return [f"Paper protocol, skills only, fold 1 of each of {names}.", markdown(rows)]
+    return [f"Paper protocol and skills only, on {', '.join(plan.PUBLIC)}.", markdown(rows)]
 
 
 def sweeps(results: Results) -> list[str]:
@@ -76,7 +83,7 @@ def sweeps(results: Results) -> list[str]:
     for name, points in plan.SWEEPS.items():
         runs = plan.sweep(name, results.overrides)
         for run, point in zip(runs, points, strict=True):
-            lead = results.mean_lead([(run, runs[0])]) if run != runs[0] else None
+            lead = results.lead(run, runs[0], [1])
             rows.append(
                 {
                     "model": run.model,

@@ -1,9 +1,8 @@
 """The runs' summaries, of which only those that match the plan are shown."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,23 +44,18 @@ class Results:
         found = self.current(run)
         return found if found and "stopped" not in found else None
 
-    def folds(self, run: Run) -> list[Summary]:
-        """The results of that run on each fold that has one."""
-        return [*filter(None, map(self.get, run.folds()))]
+    def folds(self, run: Run, folds: Sequence[int] = plan.FOLDS) -> list[Summary]:
+        """The results of that run on each of the folds that has one."""
+        return [*filter(None, map(self.get, run.folds(folds)))]
+
+    def seconds(self, runs: Sequence[Run]) -> list[float] | None:
+        """Each one's processor time, if all were timed on one kind of hardware."""
+        found = [each for each in map(self.get, runs) if each and each["cpu_seconds"] is not None]
+        comparable = len(found) == len(runs) and len({each["hardware"] for each in found}) == 1
+        return [each["cpu_seconds"] for each in found] if comparable else None
 
     def names(self) -> list[str]:
         return sorted(path.stem for path in self.files.folder.glob("[!.]*.json"))
-
-    @cached_property
-    def usual_hardware(self) -> str | None:
-        found = filter(None, map(self.stored, self.names()))
-        counts = Counter(each["hardware"] for each in found if "hardware" in each)
-        return max(counts, key=counts.__getitem__, default=None)
-
-    def seconds(self, summaries: Iterable[Summary]) -> float | None:
-        """The mean processor time of those on the usual hardware, as no others compare."""
-        own = [each["cpu_seconds"] for each in summaries if each["hardware"] == self.usual_hardware]
-        return sum(own) / len(own) if own else None
 
     def log_names(self, given: plan.Logs) -> plan.Logs:
         """With the logs that have summaries, which need not be on this machine."""
@@ -79,17 +73,27 @@ class Results:
         a, b = self.get(first), self.get(second)
         return (a, b) if a and b and a["data_hash"] == b["data_hash"] else None
 
-    def lead(self, first: Run, second: Run) -> Estimate | None:
-        """In AUC, over the folds that both have."""
-        pairs = map(self.paired, first.folds(), second.folds())
+    def shared_folds(self, runs: Iterable[Run]) -> list[int]:
+        """Those that every one of the runs has."""
+        made = [{each["fold"] for each in self.folds(run)} for run in runs]
+        return sorted(set.intersection(*made)) if made else []
+
+    def lead(self, first: Run, second: Run, folds: Sequence[int] = plan.FOLDS) -> Estimate | None:
+        """In AUC, over those of the folds that both have."""
+        pairs = map(self.paired, first.folds(folds), second.folds(folds))
         scored = [pair for pair in pairs if pair and pair[0]["auc"] is not None]
         return resampling.auc_difference(scored) if scored and first != second else None
 
-    def mean_lead(self, runs: Iterable[tuple[Run, Run]]) -> Estimate | None:
-        """In AUC, over pairs of runs on different data. None unless all have been made."""
-        pairs = [self.paired(*each) for each in runs]
+    def mean_lead(self, firsts: Sequence[Run], seconds: Sequence[Run]) -> Estimate | None:
+        """In AUC, over pairs of runs on different data, and the folds that all of them have."""
+        folds = self.shared_folds([*firsts, *seconds])
+        pairs = [
+            self.paired(*each)
+            for first, second in zip(firsts, seconds, strict=True)
+            for each in zip(first.folds(folds), second.folds(folds), strict=True)
+        ]
         scored = [pair for pair in pairs if pair and pair[0]["auc"] is not None]
-        return resampling.auc_difference(scored) if len(scored) == len(pairs) else None
+        return resampling.auc_difference(scored) if 0 < len(scored) == len(pairs) else None
 
     def recovery_lead(self, first: Run, second: Run, correlation: str) -> Estimate | None:
         """In the mean over simulated students of that correlation with their true ability."""

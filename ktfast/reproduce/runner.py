@@ -9,7 +9,7 @@ from ktfast.reproduce import measuring, plan
 from ktfast.reproduce.plan import Run
 from ktfast.reproduce.results import Results
 from ktfast.reproduce.sources import Sources, is_rich
-from ktfast.training import comparing, fitting
+from ktfast.training import comparing, fitting, turns
 from ktfast.training.runs import Result
 from ktfast.training.trainer import Diverged
 from ktfast.version import VERSION
@@ -37,12 +37,11 @@ def make(run: Run, sources: Sources, results: Results, device: torch.device) -> 
             return Result(about | {"stopped": str(error.__cause__)}, {})
         scores = comparing.recorded(run.name, *made, progress=True).scores
         history = scores.pop("history")
-        effort = {
-            "epochs": len(history),
-            "cpu_seconds": sum(epoch["cpu_seconds"] for epoch in history),
-            "wall_seconds": sum(epoch["seconds"] for epoch in history),
-        }
-        return Result(about | effort | scores, {})
+        # The process's clock also counts other runs' turns, and waits for a GPU.
+        is_timed = device.type == "cpu" and not turns.are_shared()
+        seconds = sum(epoch["cpu_seconds"] for epoch in history) if is_timed else None
+        scores.pop("seconds", None)
+        return Result(about | scores | {"epochs": len(history), "cpu_seconds": seconds}, {})
 
     def measure() -> Result:
         result = train()

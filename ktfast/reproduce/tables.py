@@ -1,6 +1,6 @@
 """Writes the page of results. A run with no current summary shows as "not run"."""
 
-from collections import defaultdict
+from collections import Counter
 from pathlib import Path
 
 from ktfast.files import write_bytes
@@ -25,15 +25,8 @@ def _sizes(made: list[Summary]) -> str:
 
 
 def _hardware(made: list[Summary]) -> str:
-    seconds = defaultdict(list)
-    for each in made:
-        seconds[each["hardware"]].append(each["wall_seconds"])
-    return markdown(
-        [
-            {"hardware": name, "runs": str(len(each)), "hours in all": f"{sum(each) / 3600:.1f}"}
-            for name, each in sorted(seconds.items())
-        ]
-    )
+    counts = Counter(each["hardware"] for each in made)
+    return markdown([{"hardware": name, "runs": str(each)} for name, each in counts.most_common()])
 
 
 def write(results: Results, logs: plan.Logs, folder: Path) -> Path:
@@ -49,8 +42,8 @@ def write(results: Results, logs: plan.Logs, folder: Path) -> Path:
         "Accuracy, parameters and time (Tables III, V and VI)": [
             "Scores are on test students, as mean ± sd over the folds listed. Brackets hold a "
             f"paired 95% interval from {RESAMPLES} resamples of students, on the folds that both "
-            "runs have. CPU s is the processor time to train one fold, early stopping included, "
-            "on the hardware that made most of the runs.",
+            "runs have. CPU s is the processor time to train for fold 1, early stopping included. "
+            "A table has it if one kind of CPU made all those runs, one at a time in each process.",
             *paper_tables.accuracy(results, benchmarks),
         ],
         "Mean over the benchmarks": paper_tables.averages(results),

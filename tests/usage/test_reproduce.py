@@ -84,9 +84,7 @@ def test_the_default_stages_fill_the_page_and_judge_the_claims(tmp_path, monkeyp
     results, logs = Results(tmp_path, {}), plan.Logs(["mine"], ["mine"])
     stages = plan.stages(logs, {})
     del stages[plan.EXTRA_STAGE], stages["eedi"]
-    numbers = (
-        "accuracy loss r2 ece late_auc erase_norm add_norm cpu_seconds wall_seconds parameters"
-    )
+    numbers = "accuracy loss r2 ece late_auc erase_norm add_norm cpu_seconds epochs parameters"
     stored = {}
     for run in {run for runs in stages.values() for run in runs}:
         auc = aucs.get(run.model, 0.7)
@@ -112,15 +110,26 @@ def test_the_default_stages_fill_the_page_and_judge_the_claims(tmp_path, monkeyp
     assert verdict("|deep-irt-hnbeats")[:2] == ["yes", "+0.1000 [+0.1000, +0.1000]"]
     assert verdict("|deep-irt-dibeats")[0] == verdict("|deep-irt-di'serase")[0] == "no"
     assert verdict("|dkvmnanddeep-irt")[0] == verdict("|deep-irt-hnalways")[0] == "yes"
-    assert "| 0.7500 | -0.0500 [" in " ".join(row(page, "## Mean over", "|dkvmn|").split())
+    assert "| 0.7500 | 1 | -0.0500 [" in " ".join(row(page, "## Mean over", "|dkvmn|").split())
 
 
 def test_times_are_compared_on_one_machine_only(tmp_path):
-    made = [{"hardware": name, "cpu_seconds": each} for each, name in enumerate("babaa")]
-    for number, each in enumerate(made):
-        (tmp_path / f"{number}.json").write_text(json.dumps(each))
-    results = Results(tmp_path, {})
-    assert (results.seconds(made[:4]), results.seconds(made[:1])) == (2, None)
+    results, runs = Results(tmp_path, {}), plan.plus("junyi").folds()
+    made = zip(runs, "aaab", [1, 2, None, 4], strict=False)
+    results.stored = {
+        run.name: results.facts(run) | {"hardware": hardware, "cpu_seconds": seconds}
+        for run, hardware, seconds in made
+    }.get
+    assert results.seconds(runs[:2]) == [1, 2]
+    assert [results.seconds([runs[0], other]) for other in runs[2:]] == [None] * 3
+
+
+def test_runs_side_by_side_record_no_time(reproduce, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "write", lambda *_: "")
+    reproduce("--match=2009_paper_pfa.*fold[12]", "--side-by-side=2")
+    reproduce("--match=2009_paper_pfa.*fold3")
+    made = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("runs/*.json"))]
+    assert [each["cpu_seconds"] is None for each in made] == [True, True, False]
 
 
 def test_intervals_from_summaries_agree_with_those_from_predictions():
