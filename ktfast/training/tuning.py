@@ -44,7 +44,7 @@ def tune(
 ) -> dict[str, Any]:
     """Searches for a model's best settings with Optuna, and tests them.
 
-    The search sees the training and validation folds of `cross_validate`'s run 1. It varies the
+    The search trains on folds 3 to 5 of `cross_validate`, and validates on fold 2. It varies the
     step size, the penalties and the model's `search`, except for what is given here. Trials are
     drawn five at a time, from the results of the rounds before.
 
@@ -63,7 +63,7 @@ def tune(
 
     Returns:
         The best `settings` of the whole study, to pass to `fit`; their `validation_auc`; the count
-        of `trials`; and under `test`, their scores on run 1's test fold.
+        of `trials`; and under `test`, their scores on fold 1.
 
     Example:
         >>> best = ktfast.tune(answers, "bkt", trials=2, epochs=1)
