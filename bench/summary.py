@@ -8,7 +8,9 @@ from limits import MISSED, Result, verdicts
 from ktfast.inference import plots
 from ktfast.training.tables import markdown
 
-OURS, PACKED, TENSOR_CORES = "ktfast", "ktfast packed", "ktfast tensor cores"
+OURS, PACKED = "ktfast", "ktfast packed"
+# Each of these has a row of its own, against the same baselines.
+TENSOR_CORES, REPLAYED = "ktfast tensor cores", "ktfast in a graph"
 
 
 def _time(seconds: float) -> str:
@@ -46,9 +48,10 @@ def _by_job(results: list[Result]) -> dict[str, dict[str, Result]]:
     for result in results:
         jobs.setdefault(result["job"], {})[result["who"]] = result
     for job, runs in [*jobs.items()]:
-        if half := runs.pop(TENSOR_CORES, None):  # a row of its own, against the same baselines
-            others = {who: run for who, run in runs.items() if who != PACKED}
-            jobs[f"{job}, tensor cores"] = others | {OURS: half}
+        baselines = {who: run for who, run in runs.items() if not who.startswith(OURS)}
+        for who in TENSOR_CORES, REPLAYED:
+            if own := runs.pop(who, None):
+                jobs[f"{job},{who.removeprefix(OURS)}"] = baselines | {OURS: own}
     return jobs
 
 

@@ -7,7 +7,7 @@ import baselines
 import pytest
 import torch
 from shapes import SHAPES
-from summary import OURS, PACKED, TENSOR_CORES
+from summary import OURS, PACKED, REPLAYED, TENSOR_CORES
 
 from ktfast import ops
 from ktfast.ops.accuracy import HALF_TOLERANCE, relative_error
@@ -74,7 +74,7 @@ def expected(shape, device):
 
 
 def contenders(shape):
-    ours = [OURS, *[PACKED] * shape.ragged, *[TENSOR_CORES] * (shape.lags is not None)]
+    ours = [OURS, *[PACKED] * shape.ragged, REPLAYED if shape.lags is None else TENSOR_CORES]
     return [*ours, "eager", "compiled", "eager graph", "compiled graph"]
 
 
