@@ -25,6 +25,8 @@ ITEM_MODELS = (HN, "akt", DI, "tirt", "irt")
 LEAK_FREE_MODELS = (PLUS, "akt", "simplekt", "sakt", "dkt", "best-lr", "elo")
 WITHOUT_ITEMS = ("sakt", "dkt")  # of those
 MODELS = tuple(dict.fromkeys((*SKILL_MODELS, *LEAK_FREE_MODELS)))
+# The default limit on epochs would stop these before they are at their best.
+STILL_IMPROVING, MORE_EPOCHS = {*product(["assist2017"], [DI, "dkvmn", "deep-irt"])}, 200
 
 ABLATION: dict[str, tuple[str, dict[str, Any]]] = {
     "bkt": ("bkt", {}),
@@ -80,9 +82,11 @@ class Run:
 
     def resolved(self, overrides: Mapping[str, Any]) -> Settings:
         """They need no data. The run's own settings win over `overrides`, and those over the
-        paper's."""
-        paper = PAPER_SETTINGS if self.model == HN else {}
-        given = paper | entrants.applicable(self.model, overrides) | dict(self.settings)
+        plan's."""
+        planned: dict[str, Any] = PAPER_SETTINGS if self.model == HN else {}
+        if (self.data, self.model) in STILL_IMPROVING:
+            planned = {"epochs": MORE_EPOCHS}
+        given = planned | entrants.applicable(self.model, overrides) | dict(self.settings)
         return resolve(self.model, self.protocol, True, given)
 
 
