@@ -7,7 +7,7 @@ work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT && cd "$work"
 source "$root/scripts/venv.sh"
 use_venv "$work/venv"
 export KTFAST_CUDA_ARCHS=${KTFAST_CUDA_ARCHS:-local}
-pip install --quiet build "${KTFAST_TORCH:-torch==2.13.0}"
+pip install --quiet build "${KTFAST_TORCH:-torch==2.16.0}"
 git clone --quiet "$root" source
 python -m build --outdir dist source >build.log
 for package in dist/*.tar.gz "git+file://$root" dist/*.whl; do

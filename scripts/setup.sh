@@ -17,8 +17,8 @@ stamp=".venv/built-$({
 if ! compgen -G "$stamp*" >/dev/null || ! compgen -G 'ktfast/_cpu.*' >/dev/null; then
   rm -f .venv/built-* ktfast/_cuda.*
   echo "Installing PyTorch and building ktfast in .venv" >&2
-  pip install --quiet "${KTFAST_TORCH:-torch==2.13.0}"
-  KTFAST_CUDA_ARCHS=$architectures pip install --quiet --editable ".${extras:+[$extras]}"
+  pip install --quiet --no-compile "${KTFAST_TORCH:-torch==2.16.0}"
+  KTFAST_CUDA_ARCHS=$architectures pip install --quiet --no-compile --editable ".${extras:+[$extras]}"
   # The tests and benchmarks compare against pyKT's models, which need none of its other packages.
   [ -z "$extras" ] || pip install --quiet --no-deps pykt-toolkit==0.0.38
   touch "$stamp"

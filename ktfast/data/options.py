@@ -7,15 +7,13 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ktfast.data.measures import MEASURES
 from ktfast.errors import KtfastError
 
 if TYPE_CHECKING:
     import pandas as pd  # too slow to import for --help
-
-Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 def option(text: str, default: Any = None, **more: Any) -> Any:
@@ -165,7 +163,7 @@ def docstring_entry(name: str, text: str) -> str:
     return textwrap.fill(line, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
 
 
-def spell_out(function: Call) -> Call:
+def spell_out[Call: Callable[..., Any]](function: Call) -> Call:
     """Puts each option in place of `**options`, in the function's signature and docstring."""
     signature = inspect.signature(function)
     own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]

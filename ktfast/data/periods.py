@@ -6,7 +6,7 @@ Cuts follow from the times alone.
 
 import math
 from datetime import date
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from ktfast.data.readers.reading import Reading
 from ktfast.data.splits import FOLDS, Sides, check_run
 from ktfast.errors import KtfastError
 
-Cut: TypeAlias = str | float | date | None
+type Cut = str | float | date | None
 FIT_CUT, FIRST_CUT = "80%", "50%"  # by default, of `fit` and of rolling origins
 
 

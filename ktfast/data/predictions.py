@@ -31,7 +31,7 @@ def in_input_order(log: Log, probability: NDArray) -> pd.DataFrame:
     labels = []
     for each, start, stop in zip(inputs, cuts[:-1], cuts[1:], strict=True):
         if each.packed_rows is not None:
-            rows[start:stop] = each.packed_rows[rows[start:stop]]
+            rows[start:stop] = each.packed_rows.take(rows[start:stop])
         if each.index is not None:
             labels.append(each.index[rows[start:stop]])
     if len(inputs) > 1:

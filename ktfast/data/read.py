@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -18,27 +18,26 @@ from ktfast.data.readers.reading import Reading
 from ktfast.data.readers.table import Table, stack
 from ktfast.errors import KtfastError, warn
 
-Source: TypeAlias = str | os.PathLike | pd.DataFrame
+type Source = str | os.PathLike | pd.DataFrame
 _FOR_ALL_FILES = {"date_order", "decimal", "no_response", "skill_separator", "features"}
-_Options = ParamSpec("_Options")
 
 
-class _Reader(Protocol[_Options]):
+class _Reader[**Options](Protocol):
     def __call__(
         self,
         data: Source | Sequence[Source],
         protocol: str = "default",
-        *_: _Options.args,
-        **options: _Options.kwargs,
+        *_: Options.args,
+        **options: Options.kwargs,
     ) -> Log: ...
 
 
-def _with_keywords_of(
-    options: Callable[_Options, ReadOptions],
-) -> Callable[[Callable[..., Log]], _Reader[_Options]]:
+def _with_keywords_of[**Options](
+    options: Callable[Options, ReadOptions],
+) -> Callable[[Callable[..., Log]], _Reader[Options]]:
     """Shows the options as keywords, to type checkers and to `help`."""
 
-    def decorate(function: Callable[..., Log]) -> _Reader[_Options]:
+    def decorate(function: Callable[..., Log]) -> _Reader[Options]:
         return spell_out(function)
 
     return decorate

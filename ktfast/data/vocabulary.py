@@ -146,7 +146,9 @@ class Vocabulary:
         vectors = self.features.vectors
         if vectors is None or not self.by_item:
             return self.features
-        return replace(self.features, skill_rows=np.append(-1, vectors.rows_of(self.skills)))
+        return replace(
+            self.features, skill_rows=np.append(np.int64(-1), vectors.rows_of(self.skills))
+        )
 
     @cached_property
     def skill_numbers(self) -> dict[str, int]:

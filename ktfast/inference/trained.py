@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ from ktfast.inference.live import Live
 from ktfast.models.base import Model, Sizes
 from ktfast.models.settings import Settings
 
-Data: TypeAlias = Log | Source | Sequence[Source]
+type Data = Log | Source | Sequence[Source]
 _PLAIN_IDS = {str, int, type(None)}
 
 

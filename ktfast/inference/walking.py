@@ -62,9 +62,9 @@ def walk(
     positions = np.zeros_like(starts) if before is None else before
     state = state or model.new_students(len(students))
     while len(active):
-        lengths = np.minimum(
-            ends - starts, np.minimum(chunk, window - positions) if window else chunk
-        )
+        lengths: NDArray = np.minimum(ends - starts, chunk)
+        if window:
+            lengths = np.minimum(lengths, window - positions)
         batch = Batch(data, starts, lengths, positions, model.device)
         with precision.float32(batch.device):
             if scoring:

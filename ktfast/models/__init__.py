@@ -4,14 +4,14 @@ A model's name is one of MODELS, an entry point in the group "ktfast.models", or
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from ktfast.errors import KtfastError
 
 if TYPE_CHECKING:
     from ktfast.models.base import Model
 
-ModelSpec: TypeAlias = "str | type[Model]"
+type ModelSpec = str | type[Model]
 MODELS = {
     "deep-irt-plus": "ktfast.models.plus.model:DeepIrtPlus",
     "deep-irt-hn": "ktfast.models.independent:DeepIrtHn",
@@ -76,7 +76,7 @@ def name_of(kind: "type[Model]") -> str:
     return next((name for name, each in places.items() if each == place), place)
 
 
-def saved_class(name: str, given: "ModelSpec | None") -> "type[Model]":
+def saved_class(name: str, given: ModelSpec | None) -> "type[Model]":
     """The class of a model saved under `name`: the one given, or else an installed one."""
     places = MODELS if name in MODELS else _installed()
     place = places.get(name) or (name if name in places.values() else None)

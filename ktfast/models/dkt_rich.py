@@ -40,7 +40,7 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     bits[:, : 2 * WIDTH // 3] = rows.numpy()[:, WIDTH // 3 :]  # the crossed columns say it all
     patterns = np.packbits(bits).view(np.int64)
     _, first, which = np.unique(patterns, return_index=True, return_inverse=True)
-    return rows[first], torch.from_numpy(which)
+    return rows[torch.from_numpy(first)], torch.from_numpy(which)
 
 
 class DktRich(Recurrent):

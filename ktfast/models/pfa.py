@@ -19,7 +19,8 @@ def performance_factors(practice: Practice, past: Past, seen: NDArray) -> NDArra
     """`[E, 3]`: one, and the log counts of earlier failures and successes on the skill."""
     # The first pair of each skill and bundle has none of the bundle in its past.
     first = run_heads(run_starts(practice.cell, seen[practice.row]))
-    return np.column_stack([np.ones(len(first)), np.log1p(past.outcomes[first])])
+    counts: NDArray = np.log1p(past.outcomes[first])
+    return np.column_stack([np.ones(len(first)), counts])
 
 
 class Pfa(Regression):

@@ -7,7 +7,7 @@ each resample is then a paired bootstrap.
 import base64
 import zlib
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from ktfast.inference import metrics
 
 RESAMPLES = 500
-Estimate: TypeAlias = tuple[float, float, float]  # a value, and the ends of its 95% interval
-Summary: TypeAlias = dict[str, Any]
+type Estimate = tuple[float, float, float]  # a value, and the ends of its 95% interval
+type Summary = dict[str, Any]
 
 
 def packed(values: NDArray) -> str:

@@ -1,7 +1,7 @@
 """The user's own functions, called after each epoch."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ class Epoch(dict[str, Any]):
         self.is_best = is_best
 
 
-Callback: TypeAlias = Callable[[Epoch], object]
+type Callback = Callable[[Epoch], object]
 
 
 def check_callbacks(callbacks: Sequence[Callback]) -> None:

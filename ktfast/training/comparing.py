@@ -37,7 +37,7 @@ def compare(
     data: Data,
     models: Entrants,
     *,
-    reference: "ModelSpec | None" = None,
+    reference: ModelSpec | None = None,
     out: str | os.PathLike | None = None,
     split: Split = "student",
     cut: Cut = None,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,8 +26,7 @@ from ktfast.training.runs import Result
 from ktfast.training.settings import resolve
 from ktfast.training.splitting import Folds, Split
 
-Devices: TypeAlias = devices.Device | list[devices.Device]
-Done = TypeVar("Done")
+type Devices = devices.Device | list[devices.Device]
 
 
 def run_fold(
@@ -75,7 +74,7 @@ def chosen_runs(fold: int | Sequence[int] | None) -> list[int]:
     return runs
 
 
-def spread(
+def spread[Done](
     jobs: Sequence[Callable[[torch.device], Done]], device: Devices, side_by_side: int | None
 ) -> list[Done]:
     """What each job returns. They are dealt out to the devices, with a process for each."""
@@ -93,7 +92,7 @@ def spread(
     return [shares[i % count][i // count] for i in range(len(jobs))]
 
 
-def _on_one(
+def _on_one[Done](
     jobs: Sequence[Callable[[torch.device], Done]], device: torch.device, side_by_side: int | None
 ) -> list[Done]:
     return turns.run([partial(job, device) for job in jobs], device, side_by_side)

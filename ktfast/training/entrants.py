@@ -1,7 +1,7 @@
 """The models of a comparison: each one's label and settings."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from ktfast.data.log import Log
 from ktfast.errors import KtfastError
@@ -9,8 +9,8 @@ from ktfast.models import ModelSpec, model_class, name_of
 from ktfast.models.settings import Settings, training_defaults
 from ktfast.training.settings import options_of, resolve
 
-Entrant: TypeAlias = "ModelSpec | tuple[ModelSpec, Mapping[str, Any]]"
-Entrants: TypeAlias = "Sequence[Entrant] | Mapping[str, Entrant]"
+type Entrant = ModelSpec | tuple[ModelSpec, Mapping[str, Any]]
+type Entrants = Sequence[Entrant] | Mapping[str, Entrant]
 
 
 def applicable(model: ModelSpec, shared: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def settled(models: Entrants, shared: Mapping[str, Any], log: Log) -> dict[str, 
     return found
 
 
-def reference_label(reference: "ModelSpec | None", settings: Mapping[str, Settings]) -> str:
+def reference_label(reference: ModelSpec | None, settings: Mapping[str, Settings]) -> str:
     """`reference` is a label, or a model that takes part once. By default it is the first."""
     if reference is None:
         return next(iter(settings))

@@ -44,7 +44,7 @@ COUNTS = ("answers", "unseen_items", "unseen_skills")
 @takes_settings
 def fit(
     data: Data,
-    model: "ModelSpec | None" = None,
+    model: ModelSpec | None = None,
     *,
     split: Split = "student",
     cut: Cut = None,

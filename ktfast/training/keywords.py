@@ -1,16 +1,17 @@
 """Shows the fields of `Settings` as keywords of the calls that train."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import fields
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
-from ktfast.data.options import Call, docstring_entry
+from ktfast.data.options import docstring_entry
 from ktfast.models.settings import Settings
 
 _REST = "    **settings:"
 
 
-def takes_settings(call: Call) -> Call:
+def takes_settings[Call: Callable[..., Any]](call: Call) -> Call:
     """Spells `**settings` out in the signature and the docstring's Args, for `help` and notebooks.
 
     The call itself is left alone, so it still gets only the settings that were given.

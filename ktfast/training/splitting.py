@@ -1,6 +1,6 @@
 """Turns the keywords `split` and `cut` into the sides of a run, or into five folds."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from ktfast.errors import KtfastError, warn
 from ktfast.models.settings import Settings
 from ktfast.training.validation import validated
 
-Split: TypeAlias = Literal["student", "time"]
-Folds: TypeAlias = splits.StudentFolds | periods.TimeFolds
+type Split = Literal["student", "time"]
+type Folds = splits.StudentFolds | periods.TimeFolds
 FEWEST_STUDENTS, FEWEST_ANSWERS = 10, 200  # to validate on, without a warning
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from ktfast.inference import metrics
 
-Rows: TypeAlias = Sequence[Mapping[str, str]]
+type Rows = Sequence[Mapping[str, str]]
 HEADINGS = {"auc": "AUC", "accuracy": "accuracy", "loss": "loss", "r2": "R²"}
 # An underscore inside a word means nothing to Markdown.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")

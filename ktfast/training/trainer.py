@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.nn.parallel import DistributedDataParallel
 
 from ktfast.data.vocabulary import Encoded
@@ -39,8 +40,8 @@ class Diverged(KtfastError):
     """The loss, or a prediction, is not finite."""
 
 
-class _Objective(nn.Module):
-    """One step's summed loss. Each lane's state carries over to the next step, detached."""
+class _Lanes(nn.Module):
+    """One step's logits and targets. Each lane's state carries over to the next step, detached."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -48,7 +49,7 @@ class _Objective(nn.Module):
         self.carried: State = {}
         self.lanes = np.zeros(0, np.int64)
 
-    def forward(self, data: Encoded, step: Step) -> Tensor:
+    def forward(self, data: Encoded, step: Step) -> tuple[Tensor, Tensor]:
         model = self.model
         batch = Batch(data, step.starts, step.lengths, step.positions, model.device)
         if step.fresh.all():
@@ -59,9 +60,7 @@ class _Objective(nn.Module):
             state = restarted(model.initial_state(), select(self.carried, sources), fresh)
         batch, logits, state = bundles.forward(model, batch, state)
         self.carried, self.lanes = detached(state), step.lanes
-        return nn.functional.binary_cross_entropy_with_logits(
-            logits, batch.targets, reduction="sum"
-        )
+        return logits, batch.targets
 
 
 class Trainer:
@@ -90,9 +89,9 @@ class Trainer:
         self.steps = 0
         self.stopped = False  # by a callback
         self.rank, self.processes = processes.rank_and_count()
-        self.objective: nn.Module = _Objective(model)
+        self.lanes: nn.Module = _Lanes(model)
         if self.processes > 1:
-            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+            self.lanes = DistributedDataParallel(self.lanes, broadcast_buffers=False)
         groups = [
             {
                 "params": [
@@ -147,7 +146,7 @@ class Trainer:
         )
         data = self.training.with_ids_hidden(HIDDEN_ITEMS, HIDDEN_SKILLS, random)
         # Every answer weighs the same, whichever step and process it falls in.
-        weight = torch.full((), self.processes * len(steps) / len(data.correct), device=device)
+        weight = self.processes * len(steps) / len(data.correct)
         parameters: list[Tensor] = [*self.model.parameters()]
         averages: list[Tensor] = [*self.averaged.parameters()]
         losses = []
@@ -157,8 +156,7 @@ class Trainer:
         ):
             for step in progress(steps):
                 self.optimizer.zero_grad()
-                loss = self._own_loss(data, step)
-                loss.backward(weight)
+                losses.append(self._find_gradients(data, step, weight))
                 if settings.clip:
                     self._clip(parameters)
                 self.optimizer.step()
@@ -166,7 +164,6 @@ class Trainer:
                 with torch.no_grad():
                     span = min(settings.average * len(steps), self.steps / 4)
                     torch._foreach_lerp_(averages, parameters, 1 / max(span, 1))
-                    losses.append(loss.detach())
                     if self.steps % ZEROING_STEPS == 0:
                         self._zero_negligible()
                 turns.pause()
@@ -188,13 +185,20 @@ class Trainer:
             for each in weights, moments["exp_avg"]:
                 each.masked_fill_(each.abs() < NEGLIGIBLE, 0)
 
-    def _own_loss(self, data: Encoded, step: Step) -> Tensor:
+    def _find_gradients(self, data: Encoded, step: Step, weight: float) -> Tensor:
+        """Of `weight` times the summed loss of this process's lanes, which it returns."""
         own = step.lanes % self.processes == self.rank
-        if own.any():
-            return self.objective(data, Step(*(each[own] for each in step)))
-        # A process with no lane in use must still join the others in summing gradients.
-        zero = np.zeros(1, np.int64)
-        return 0 * self.objective(data, Step(zero - 1, zero, zero + 1, zero, zero == 0))
+        if is_idle := not own.any():  # it must still join the others in summing gradients
+            zero = np.zeros(1, np.int64)
+            step, weight = Step(zero - 1, zero, zero + 1, zero, zero == 0), 0
+        else:
+            step = Step(*(each[own] for each in step))
+        logits, targets = self.lanes(data, step)
+        with torch.no_grad():  # PyTorch's own derivative of the loss takes more launches
+            loss = binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+            slopes = logits.sigmoid().sub_(targets).mul_(weight)
+        logits.backward(slopes)
+        return 0 * loss if is_idle else loss
 
     def _models(self) -> dict[str, Model]:
         return {"model": self.model, "averaged": self.averaged, "best": self.best}

@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Generic, TypeVar
 
 import torch
 
@@ -19,7 +18,6 @@ from ktfast.models.settings import Count
 from ktfast.training import processes
 from ktfast.training.validation import validated
 
-Done = TypeVar("Done")
 ON_A_GPU = 5  # jobs at once, by default
 _this_thread = threading.local()
 
@@ -28,7 +26,7 @@ class _Cancelled(BaseException):
     """Another job has failed, or the user has interrupted."""
 
 
-class _Group(Generic[Done]):
+class _Group[Done]:
     def __init__(self, jobs: Sequence[Callable[[], Done]], device: torch.device) -> None:
         self.jobs, self.device = jobs, device
         self.waiting = deque(range(len(jobs)))
@@ -99,7 +97,9 @@ def _own_stream(device: torch.device) -> Iterator[None]:
         yield
 
 
-def run(jobs: Sequence[Callable[[], Done]], device: torch.device, most: int | None) -> list[Done]:
+def run[Done](
+    jobs: Sequence[Callable[[], Done]], device: torch.device, most: int | None
+) -> list[Done]:
     """What each job returns. By default a GPU takes several at once, and a CPU one."""
     most = validated("side_by_side", most, Count | None)
     width = min(most or (ON_A_GPU if device.type == "cuda" else 1), len(jobs))

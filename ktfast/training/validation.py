@@ -3,7 +3,7 @@
 import json
 import math
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAliasType, Union, get_args, get_origin
 
 import attrs
 import numpy as np
@@ -41,6 +41,8 @@ def _can_be_saved(_: object, __: object, value: Any) -> None:
 
 def _rule(annotation: Any) -> tuple[Any, str]:
     """A validator, and what it asks for in words."""
+    if isinstance(annotation, TypeAliasType):
+        return _rule(annotation.__value__)
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         rule, words = _rule(parts[0])
@@ -60,6 +62,8 @@ def _rule(annotation: Any) -> tuple[Any, str]:
 
 def takes(annotation: Any, kind: type) -> bool:
     """Whether the annotation has a place for values of that kind."""
+    if isinstance(annotation, TypeAliasType):
+        return takes(annotation.__value__, kind)
     parts = get_args(annotation)
     if get_origin(annotation) is Literal:
         return any(isinstance(each, kind) for each in parts)

@@ -98,7 +98,7 @@ def test_best_lr_is_a_logistic_regression(answers, monkeypatch, timed, bundle_si
         hours = np.random.default_rng(0).choice([0.25, 0.5, 12, 72, 400], len(frame))
         frame["time"] = 1.7e9 + HOUR * hours.cumsum()
     factors = best_lr_factors(frame, recent)
-    plain = LogisticRegression(C=1, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    plain = LogisticRegression(alpha=1, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
     expected = plain.fit(factors, frame["correct"]).predict_proba(factors)[:, 1]
     predicted = fit(frame, "best-lr").predict(frame)["probability"]
     np.testing.assert_allclose(predicted, expected, atol=1e-4)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 import ktfast
 from ktfast.inference import metrics, walking
@@ -16,7 +17,7 @@ from ktfast.models.batch import Batch
 from ktfast.training import fitting
 from ktfast.training.schedule import plan_epoch
 from ktfast.training.settings import model_options
-from ktfast.training.trainer import _Objective
+from ktfast.training.trainer import _Lanes
 
 SMALL = {"slots": 6, "dim": 16, "hidden": 16, "key_dim": 16, "feed_forward": 16, "lags": 1}
 IDS = ["NA", "DNA", "a_b", "a(b)", "10^n", "007", "分数", "=1+1"]
@@ -140,9 +141,9 @@ def test_training_scores_each_answer_of_a_bundle_as_prediction_does(model):
     """With no learning, an epoch's loss is that of the predictions, whatever the chunks cut."""
     tracer = trained(model)
     data = tracer.vocabulary.encode(ktfast.read_log(FEW.assign(bundle=np.arange(len(FEW)) // 7)))
-    objective, total = _Objective(tracer.model), 0.0
+    lanes, total = _Lanes(tracer.model), 0.0
     for step in plan_epoch(data, 3, 3, 0, np.random.default_rng(0)):
-        total += objective(data, step).item()
+        total += binary_cross_entropy_with_logits(*lanes(data, step), reduction="sum").item()
     expected = metrics.score(data.correct, walking.predict(tracer.model, data, 0))["loss"]
     assert total / len(FEW) == pytest.approx(expected, abs=1e-5)
 
@@ -208,7 +209,7 @@ def test_test_labels_change_nothing_in_training(model, monkeypatch):
     tested = DATA[:600]["student"].isin(log.students[ktfast.data.splits.folds(log, 0)[0]])
     kept, train = [], fitting.train
     monkeypatch.setattr(
-        fitting, "train", lambda *arguments: kept.append(train(*arguments)) or kept[-1]
+        fitting, "train", lambda *given, **named: kept.append(train(*given, **named)) or kept[-1]
     )
     small = {name: value for name, value in SMALL.items() if name in model_options(model)}
     first, second = (

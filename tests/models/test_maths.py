@@ -67,7 +67,7 @@ def test_pfa_is_a_logistic_regression_on_counts_from_before_the_bundle(answers, 
     counts = outcomes.groupby(frame["student"]).cumsum() - outcomes
     before = counts.groupby([frame["student"], frame["bundle"]]).transform("first")
     factors = np.tile(np.column_stack([np.ones(len(frame)), np.log1p(before)]), 2)
-    plain = LogisticRegression(C=1 / 3, fit_intercept=False, tol=1e-8).fit(
+    plain = LogisticRegression(alpha=3, fit_intercept=False, tol=1e-8).fit(
         factors, frame["correct"]
     )
     np.testing.assert_allclose(

@@ -185,16 +185,20 @@ def test_our_own_models_pass(model):
     ktfast.check_model(model, **{name: small[name] for name in small.keys() & model_options(model)})
 
 
+type Share = float
+type Width = Annotated[int, ktfast.Bounds(least=2, most=4)]
+
+
 class Typed(Easiness):
     def __init__(
         self,
         sizes,
         layers: int = 2,
-        keep_share: float = 0.5,
+        keep_share: Share = 0.5,
         label="a",
         limit: float | None = None,
         kind: Literal["x", "y"] = "x",
-        width: Annotated[int, ktfast.Bounds(least=2, most=4)] = 2,
+        width: Width = 2,
         steps: tuple[int, ...] = (1, 2),
     ):
         super().__init__(sizes)

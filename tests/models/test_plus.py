@@ -151,7 +151,7 @@ def test_the_regression_matches_scikit_learn_and_keeps_its_bounds():
     correct = (random.logistic(size=500) < inputs @ [1, -1, 2]).astype(np.float32)
     for least, columns in (-np.inf, [0, 1, 2]), (0, [0, 2]):
         expected = np.zeros(3)
-        plain = LogisticRegression(C=0.5, fit_intercept=False).fit(inputs[:, columns], correct)
+        plain = LogisticRegression(alpha=2, fit_intercept=False).fit(inputs[:, columns], correct)
         expected[columns] = plain.coef_[0]
         np.testing.assert_allclose(
             logistic.fit(inputs, correct, np.zeros(3), 2, least), expected, atol=0.02

@@ -13,6 +13,11 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
 def test_the_layer_goes_into_a_model_in_ten_lines():
     source, names = python_blocks("docs/layers.md")[0], {}
     exec(source, names)
@@ -29,17 +34,21 @@ def test_the_layer_goes_into_a_model_in_ten_lines():
     assert ((logits > 0) == correct)[:, 2:].float().mean() > 0.95
 
 
-def test_the_readme_example(answers, tmp_path, monkeypatch):
+def test_the_readme_examples(answers, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     answers.to_csv("answers.csv", index=False)
-    names = {}
-    exec(python_blocks("README.md")[0], names)
-    assert names["student"].answers == 1
+    from_a_file, as_a_layer = python_blocks("README.md")
+    exec(from_a_file, {})
+    assert "[240 rows" in capsys.readouterr().out  # each student on each skill
+    exec(as_a_layer, names := {})
+    assert names["reads"].shape == names["values"].shape
 
 
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
 )
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

@@ -1,7 +1,7 @@
 """Reads the values of a single answer as the training log's columns were read."""
 
 import math
-from datetime import date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -116,7 +116,7 @@ class LiveReader:
     def measure(self, name: str, value: Any) -> float:
         """Times in seconds, and NaN where unknown."""
         if type(value) is datetime and name == "time":
-            return (value if value.tzinfo else value.replace(tzinfo=timezone.utc)).timestamp()
+            return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
         value = _single(name, value)
         if isinstance(value, int | float):
             return self._number(name, value)

@@ -129,7 +129,7 @@ def _reverse_newest_first(rows: Rows, roles: list[str]) -> None:
         )
         # A file that shows too little goes by all of them, and failing that by the saved reading.
         if rises.any() or falls.sum() > 1:
-            backwards[:] = falls.sum() > max(9 * rises.sum(), 1)
+            backwards[:] = falls.sum() > max(9 * int(rises.sum()), 1)
             reading.assumed["file_order"] = "newest-first" if backwards[0] else "oldest-first"
         backwards = np.where((rises > 0) | (falls > 1), falls > 9 * rises, backwards)
     if backwards.any():

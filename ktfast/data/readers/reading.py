@@ -1,11 +1,10 @@
 """How one log is read: by the user's options, then as a model's log was, then by the file."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from ktfast.data.options import ReadOptions
 from ktfast.data.readers.formats import key
 
-T = TypeVar("T")
 _ROWS = ("item", "skill", "time", "order")
 # The options that are saved, each with the roles whose columns it describes. It is carried over
 # to another file only if that has the same columns in those roles.
@@ -59,7 +58,7 @@ class Reading:
             return self.saved.get(name)
         return given
 
-    def settle(self, name: str, value: T) -> T:
+    def settle[T](self, name: str, value: T) -> T:
         """Records what the file showed, to be saved as if it had been an option."""
         self.settled[name] = value
         return value
@@ -67,7 +66,7 @@ class Reading:
     def assumed_before(self, name: str) -> Any:
         return self.saved.get("assumed", {}).get(name) if self.same_columns(*_SAVED[name]) else None
 
-    def assume(self, name: str, value: T) -> T:
+    def assume[T](self, name: str, value: T) -> T:
         """Records a decision that later files follow too, but which their outcomes still check."""
         self.assumed[name] = self.assumed_before(name) or value
         return self.assumed[name]

@@ -40,7 +40,7 @@ def _unix_unit(number: float) -> str:
 
 def from_numbers(times: NDArray[np.float64], unit: str) -> NDArray[np.float64]:
     """`unit` is one of those that --time-unit takes."""
-    latest = np.fmax.reduce(times, initial=0)
+    latest = float(np.fmax.reduce(times, initial=0))
     if unit == "spreadsheet":
         found = ((times - _UNIX_DAY_ZERO) * TIME_UNITS["days"]).round(3)
     else:
@@ -70,7 +70,8 @@ def _refuse_mixed_units(column: Column, times: NDArray[np.float64], latest: floa
 def _numeric(column: Column, usual: str | None) -> tuple[NDArray[np.float64], str]:
     """A spreadsheet's dates may come as day numbers: 45301.5 is noon on 10 January 2024."""
     times, reading = values.numbers(column), column.reading
-    earliest, latest = np.fmin.reduce(times, initial=np.inf), np.fmax.reduce(times, initial=0)
+    earliest = float(np.fmin.reduce(times, initial=np.inf))
+    latest = float(np.fmax.reduce(times, initial=0))
     if np.isinf(earliest):
         return times, ""
     if reading.get("time_unit") in (None, "unix", "s"):

@@ -47,23 +47,22 @@ class Standing(nn.Module):
         features, correct, skill = features[new_item], correct[new_item], skill[new_item]
         importance = np.where(features[:, 1] > 0, SAME_SITTING, 1).astype(np.float32)
         inputs = logistic.with_ones(features[:, TO_FIT:])
-        start = self.weights.cpu().numpy() if self.is_fitted else np.isin(self.names, RASCH) * 1.0
+        start = self.weights.cpu().numpy() if self.is_fitted else np.isin(self.names, RASCH)
         least = np.where(np.isin(self.names, EITHER_SIGN), -np.inf, 0)
         asked = np.isin(self.names, OF_THE_QUESTION)
 
         # Knowing each item keeps the order in which items are set from passing for learning.
-        known = np.column_stack(
-            [np.where(asked, inputs, inputs * features[:, 3:4]), features[:, 2]]
-        )
-        weights = logistic.fit(
-            known, correct, np.append(start, 1), PENALTY, np.append(least, 0), importance
-        )[:-1]
+        weighted: NDArray = inputs * features[:, 3:4]
+        weighted[:, asked] = inputs[:, asked]
+        known = np.column_stack([weighted, features[:, 2]])
+        start = np.append(start.astype(float), 1)
+        weights = logistic.fit(known, correct, start, PENALTY, np.append(least, 0), importance)[:-1]
         # A new item is not known, which flattens the chances.
         unknown = np.column_stack([inputs[:, asked], inputs @ (weights * ~asked)])
         found = logistic.fit(
             unknown,
             correct,
-            np.append(weights[asked], 1),
+            np.append(weights[asked].astype(float), 1),
             PENALTY,
             np.append(least[asked], 0),
             importance,
