@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the last commit as a wheel, an sdist and a git URL, away from the checkout, and runs the
-# demo on each. Then runs the same wheel under a second PyTorch, by default the oldest supported.
+# demo on each. Then runs the same wheel under a second PyTorch, by default the oldest supported,
+# which needs PYTHON to be 3.12 or 3.13.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT && cd "$work"

@@ -5,6 +5,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 source scripts/venv.sh
 use_venv "$PWD/.venv"
+# Modules are compiled as they are first used, which is quicker than pip compiling all of PyTorch.
+unset PYTHONDONTWRITEBYTECODE
 
 # Builds again only when the kernels, the requirements, the build options, the CUDA compilers, the
 # driver or the GPUs have changed.
