@@ -19,7 +19,7 @@ def sweeps(results: Results) -> Figure | None:
         }
         for name, values in plan.SWEEPS.items()
     }
-    found = {name: points for name, points in found.items() if points}
+    found = {name: points for name, points in found.items() if len(points) > 1}
     if not found:
         return None
     figure, panels = plots.figure(1 + 2.8 * len(found), 2.8, len(found))

@@ -26,7 +26,8 @@ LEAK_FREE_MODELS = (PLUS, "akt", "simplekt", "sakt", "dkt", "best-lr", "elo")
 WITHOUT_ITEMS = ("sakt", "dkt")  # of those
 MODELS = tuple(dict.fromkeys((*SKILL_MODELS, *LEAK_FREE_MODELS)))
 # The default limit on epochs would stop these before they are at their best.
-STILL_IMPROVING, MORE_EPOCHS = {*product(["assist2017"], [DI, "dkvmn", "deep-irt"])}, 200
+STILL_IMPROVING = {*product(["assist2017"], [DI, "dkvmn", "deep-irt", "simplekt"])}
+MORE_EPOCHS = 200
 
 ABLATION: dict[str, tuple[str, dict[str, Any]]] = {
     "bkt": ("bkt", {}),

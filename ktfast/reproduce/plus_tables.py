@@ -82,7 +82,7 @@ def _parts(results: Results) -> str:
 def everything(results: Results, logs: Sequence[str]) -> list[str]:
     return [
         "The default protocol, with one configuration for all data. It was chosen on fold 2's "
-        "students. akt sees windows of 200.",
+        "students. akt sees windows of 200, and a lead is over the folds that both models have.",
         _benchmarks(results),
         "### AUC on answers past the 200th, fold 1",
         _late_answers(results),

@@ -13,7 +13,8 @@ SIZES = ("slots", "dim", "hidden", "key_dim", "heads", "feed_forward")
 
 
 def _sizes(made: list[Summary]) -> str:
-    configs = {each["model"]: each["config"] for each in made}
+    """On the benchmarks."""
+    configs = {each["model"]: each["config"] for each in made if each["data"] in plan.BENCHMARKS}
     return markdown(
         [
             {"model": model}

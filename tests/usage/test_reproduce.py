@@ -46,7 +46,7 @@ def test_the_page_is_rebuilt_from_summaries_alone(reproduce, tmp_path, answers, 
     answers.assign(hints=np.arange(len(answers)) % 3).to_csv(log, index=False)
     wanted = (
         r"eedi_paper_pfa|tirt-50-0.1.*=skill|mine_default_(pfa|dkt_).*fold[12]|2009_default_elo"
-        r"|2017_paper_deep-irt-.._items=False|2009_paper_tirt.*True.*fold1|depth=3"
+        r"|2017_paper_deep-irt-.._items=False|2009_paper_tirt.*True.*fold1|depth=[34]"
     )
     reproduce("--logs", log, "--match", wanted)
     page = (tmp_path / "out/results.md").read_text("utf-8")
@@ -110,6 +110,7 @@ def test_the_default_stages_fill_the_page_and_judge_the_claims(tmp_path, monkeyp
     assert verdict("|deep-irt-hnbeats")[:2] == ["yes", "+0.1000 [+0.1000, +0.1000]"]
     assert verdict("|deep-irt-dibeats")[0] == verdict("|deep-irt-di'serase")[0] == "no"
     assert verdict("|dkvmnanddeep-irt")[0] == verdict("|deep-irt-hnalways")[0] == "yes"
+    assert "0.005" in row(page, "## Sizes", "|dkt|")  # and not its rate on a log
     assert "| 0.7500 | 1 | -0.0500 [" in " ".join(row(page, "## Mean over", "|dkvmn|").split())
 
 
