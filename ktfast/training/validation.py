@@ -60,14 +60,14 @@ def _rule(annotation: Any) -> tuple[Any, str]:
     return _PLAIN.get(annotation, (_can_be_saved, "a value that JSON can hold"))
 
 
-def takes(annotation: Any, kind: type) -> bool:
-    """Whether the annotation has a place for values of that kind."""
+def takes(annotation: Any, kind: type, within: tuple[TypeAliasType, ...] = ()) -> bool:
+    """Whether the annotation has a place for values of that kind. An alias may name itself."""
     if isinstance(annotation, TypeAliasType):
-        return takes(annotation.__value__, kind)
+        return annotation not in within and takes(annotation.__value__, kind, (*within, annotation))
     parts = get_args(annotation)
     if get_origin(annotation) is Literal:
         return any(isinstance(each, kind) for each in parts)
-    return annotation is kind or any(takes(each, kind) for each in parts)
+    return annotation is kind or any(takes(each, kind, within) for each in parts)
 
 
 def validated(name: str, value: Any, annotation: Any) -> Any:

@@ -13,6 +13,7 @@ from ktfast import KtfastError
 from ktfast.models import MODELS
 from ktfast.models.dkvmn import Dkvmn
 from ktfast.training.settings import model_options, resolve
+from ktfast.training.validation import validated
 
 SOURCE = """
     from typing import Literal
@@ -202,6 +203,12 @@ class Typed(Easiness):
         steps: tuple[int, ...] = (1, 2),
     ):
         super().__init__(sizes)
+
+
+def test_an_alias_may_name_itself():
+    type Nested = float | list[Nested]
+    assert type(validated("widths", 2, Nested)) is float
+    assert validated("widths", [2, [3]], Nested) == [2, [3]]
 
 
 def test_options_follow_their_annotations_and_not_their_names():
