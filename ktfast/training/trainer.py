@@ -40,7 +40,7 @@ class Diverged(KtfastError):
     """The loss, or a prediction, is not finite."""
 
 
-class _Lanes(nn.Module):
+class _Stepper(nn.Module):
     """One step's logits and targets. Each lane's state carries over to the next step, detached."""
 
     def __init__(self, model: Model) -> None:
@@ -89,9 +89,9 @@ class Trainer:
         self.steps = 0
         self.stopped = False  # by a callback
         self.rank, self.processes = processes.rank_and_count()
-        self.lanes: nn.Module = _Lanes(model)
+        self.stepper: nn.Module = _Stepper(model)
         if self.processes > 1:
-            self.lanes = DistributedDataParallel(self.lanes, broadcast_buffers=False)
+            self.stepper = DistributedDataParallel(self.stepper, broadcast_buffers=False)
         groups = [
             {
                 "params": [
@@ -193,7 +193,7 @@ class Trainer:
             step, weight = Step(zero - 1, zero, zero + 1, zero, zero == 0), 0
         else:
             step = Step(*(each[own] for each in step))
-        logits, targets = self.lanes(data, step)
+        logits, targets = self.stepper(data, step)
         with torch.no_grad():  # PyTorch's own derivative of the loss takes more launches
             loss = binary_cross_entropy_with_logits(logits, targets, reduction="sum")
             slopes = logits.sigmoid().sub_(targets).mul_(weight)

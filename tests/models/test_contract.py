@@ -17,7 +17,7 @@ from ktfast.models.batch import Batch
 from ktfast.training import fitting
 from ktfast.training.schedule import plan_epoch
 from ktfast.training.settings import model_options
-from ktfast.training.trainer import _Lanes
+from ktfast.training.trainer import _Stepper
 
 SMALL = {"slots": 6, "dim": 16, "hidden": 16, "key_dim": 16, "feed_forward": 16, "lags": 1}
 IDS = ["NA", "DNA", "a_b", "a(b)", "10^n", "007", "分数", "=1+1"]
@@ -141,9 +141,9 @@ def test_training_scores_each_answer_of_a_bundle_as_prediction_does(model):
     """With no learning, an epoch's loss is that of the predictions, whatever the chunks cut."""
     tracer = trained(model)
     data = tracer.vocabulary.encode(ktfast.read_log(FEW.assign(bundle=np.arange(len(FEW)) // 7)))
-    lanes, total = _Lanes(tracer.model), 0.0
+    stepper, total = _Stepper(tracer.model), 0.0
     for step in plan_epoch(data, 3, 3, 0, np.random.default_rng(0)):
-        total += binary_cross_entropy_with_logits(*lanes(data, step), reduction="sum").item()
+        total += binary_cross_entropy_with_logits(*stepper(data, step), reduction="sum").item()
     expected = metrics.score(data.correct, walking.predict(tracer.model, data, 0))["loss"]
     assert total / len(FEW) == pytest.approx(expected, abs=1e-5)
 
