@@ -1,7 +1,7 @@
 // The erase/add memory for one student's share of the columns.
 //
 // Every element of the memory is a recurrence of its own. A tile takes one vector of columns
-// through kTileSteps rows in registers, slot after slot, so the memory is loaded and stored once
+// through a few rows in registers, slot after slot, so the memory is loaded and stored once
 // for that many rows. Backward starts from the checkpoint before a segment of kCpuInterval rows,
 // replays it to get the memory before each tile, and replays each tile again in registers.
 //
@@ -12,6 +12,9 @@
 #include "tasks.h"
 
 namespace ktfast::KT_ISA {
+
+// The rows in a tile. Backward keeps seven vectors for each, which should fit the registers.
+constexpr int kForwardSteps = 4, kBackwardSteps = kRegisters == 32 ? 4 : kShortestTile;
 
 struct MemoryTiles {
   const MemoryInputs& in;
@@ -101,12 +104,12 @@ struct MemoryTiles {
         grad_read[k] = load_first(grad.reads + at, dim - j);
         if (j % 16) continue;
         prefetch_each(at - kCpuInterval * dim, in.erase, in.add);
-        prefetch_each(at - kTileSteps * dim, grad.erase, grad.add);
+        prefetch_each(at - kBackwardSteps * dim, grad.erase, grad.add);
       }
       // Each tile of a segment fetches its share of the previous segment's checkpoint.
-      constexpr int kTiles = kCpuInterval / kTileSteps;
+      constexpr int kTiles = kCpuInterval / kBackwardSteps;
       const float* upcoming = checkpoint(row) - plane() + j * slots;
-      for (int at = row / kTileSteps % kTiles * 16; at < slots * kLanes; at += kTiles * 16)
+      for (int at = row / kBackwardSteps % kTiles * 16; at < slots * kLanes; at += kTiles * 16)
         prefetch_each(at, upcoming);
       for (int n = 0; n < slots; ++n) {
         Vec memory[Steps], weight[Steps];
@@ -144,15 +147,15 @@ static void memory_forward(const Problem& problem, const MemoryInputs& in, const
   const auto is_checkpoint = [&](int64_t row) {
     return in.checkpoints && row < span.stop && row % kCpuInterval == 0;
   };
-  const auto prefetch = [&, ahead = 4 * kTileSteps * problem.dim](int64_t at) {
+  const auto prefetch = [&, ahead = 4 * kForwardSteps * problem.dim](int64_t at) {
     prefetch_each(at + ahead, in.erase, in.add, out.reads);
   };
   float* memory = is_checkpoint(span.start) ? tiles.checkpoint(span.start) : work;
   tiles.load(in.memory + (problem.shared_state ? 0 : matrix), memory);
   for (int64_t row = span.start; row < span.stop;) {
-    const int count = lesser<int64_t>(kTileSteps - row % kTileSteps, span.stop - row);
+    const int count = lesser<int64_t>(kForwardSteps - row % kForwardSteps, span.stop - row);
     float* next = is_checkpoint(row + count) ? tiles.checkpoint(row + count) : work;
-    with_constant<kTileSteps>(count, [&](auto steps) {
+    with_constant<kForwardSteps>(count, [&](auto steps) {
       tiles.advance<steps, true>(row, memory, next, out.reads, prefetch);
     });
     memory = next;
@@ -175,15 +178,15 @@ static void memory_backward(const Problem& problem, const MemoryInputs& in,
     if (start == span.start) tiles.load(in.memory + (problem.shared_state ? 0 : matrix), replayed);
     const auto before = [&](int64_t row) {
       if (row == start && start != span.start) return tiles.checkpoint(row);
-      return replayed + (row - start) / kTileSteps * tiles.plane();
+      return replayed + (row - start) / kBackwardSteps * tiles.plane();
     };
     int64_t row = start;
-    for (; row + kTileSteps < stop; row += kTileSteps)
-      tiles.advance<kTileSteps, false>(
-          row, before(row), before(row + kTileSteps), nullptr,
-          [&](int64_t at) { prefetch_each(at + kTileSteps * problem.dim, grad.reads); });
-    for (; row >= start; row -= kTileSteps)
-      with_constant<kTileSteps>(lesser<int64_t>(kTileSteps, stop - row), [&](auto steps) {
+    for (; row + kBackwardSteps < stop; row += kBackwardSteps)
+      tiles.advance<kBackwardSteps, false>(
+          row, before(row), before(row + kBackwardSteps), nullptr,
+          [&](int64_t at) { prefetch_each(at + kBackwardSteps * problem.dim, grad.reads); });
+    for (; row >= start; row -= kBackwardSteps)
+      with_constant<kBackwardSteps>(lesser<int64_t>(kBackwardSteps, stop - row), [&](auto steps) {
         tiles.retreat<steps>(row, before(row), grad_memory, grad, grad_weights);
       });
     stop = start;

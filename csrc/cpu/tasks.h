@@ -6,7 +6,7 @@
 namespace ktfast {
 
 constexpr int kCpuInterval = 32;  // rows between the erase/add memory's checkpoints
-constexpr int kTileSteps = 4;     // rows that the erase/add kernels keep in registers
+constexpr int kShortestTile = 2;  // rows that its backward pass takes at once, at the least
 
 // One student's columns [first, last) of the erase/add memory; `part` numbers that share.
 struct ColumnShare {
@@ -86,7 +86,7 @@ struct Cohort {
 };
 
 // Planes of N * P floats that one thread needs as `work`.
-constexpr int kMemoryBackwardPlanes = kCpuInterval / kTileSteps + 1;
+constexpr int kMemoryBackwardPlanes = kCpuInterval / kShortestTile + 1;
 // Steps whose gradients the hypernetwork's matrices take in one product, to give it some depth.
 KT_INLINE int steps_together(int slots) { return greater(1, lesser(64 / slots, 8)); }
 KT_INLINE int hyper_planes(int slots, int lags) { return 4 * steps_together(slots) + lags + 2; }
